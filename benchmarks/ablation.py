@@ -9,15 +9,15 @@ from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
-from edgeda.toolkit.adaptation import rounds
+from edgeda.toolkit.adaptation import auto, rounds
+from edgeda.toolkit.adaptation.teacher import labelling, search
 from edgeda.toolkit.bench.summary import markdown
 from edgeda.toolkit.bench.trials import plan, run_trial
-from edgeda.toolkit.methods import augment, auto
-from edgeda.toolkit.teacher import labelling, search
+from edgeda.toolkit.methods import augment
 
 WITHOUT = {
     "nothing": patch.dict({}),
-    "the adaptation round": patch.object(auto, "run_round", lambda *_: rounds.Outcome("")),
+    "the adaptation round": patch.object(auto, "run_round", lambda *_: rounds.RoundResult("")),
     "the physical front ends": patch.dict(auto.FRONTS, motion="standard", vibration="standard"),
     "augmentation": patch.object(augment.Augment, "forward", lambda _, x: x),
     "the mounting search": patch.object(search, "_MOUNTINGS_TRIED", 0),

@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.broker import LocalBroker, until
 
 COPIES, DEVICES = 100, 200
-EDGEDA = [sys.executable, "-m", "edgeda.toolkit.cli"]
+EDGEDA = [sys.executable, "-m", "edgeda.cli"]
 STATE = Path("edgeda-state")
 # Each command, with its call. `csv`, `label` and `url` are filled in.
 ON_FILES = {
@@ -59,10 +59,12 @@ ON_A_GATEWAY = {
 }
 MODULES = """
     firmware_bridge.transports.serial firmware_bridge.transports.mqtt runtime.remote.keys
-    runtime.data runtime.data.summary runtime.prediction runtime.replay runtime.recorder
-    runtime.gateway.server runtime.gateway.status runtime.gateway.material runtime.gateway.history
-    toolkit.project toolkit.bench.trials toolkit.training toolkit.exporting
-    toolkit.adaptation.models toolkit.cli.device_text toolkit.demo
+    runtime.data runtime.data.summary runtime.prediction runtime.streaming.replay
+    runtime.streaming.recorder
+    runtime.gateway.server runtime.gateway.status
+    runtime.gateway.rounds.round_data runtime.gateway.store.history
+    project toolkit.bench.trials toolkit.training toolkit.exporting
+    toolkit.adaptation.models cli.device_text toolkit.demo.wearable
 """.split()  # noqa: SIM905
 
 

@@ -19,7 +19,7 @@ import psutil
 
 from edgeda.runtime.gateway.control import Control
 from edgeda.runtime.remote.protocol import ROOT
-from edgeda.toolkit.demo_data import Wearer, read_exercises, write_recordings
+from edgeda.toolkit.demo.exercises import Wearer, read_exercises, write_recordings
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.broker import LocalBroker

@@ -18,8 +18,8 @@ import peer
 import torch
 
 from edgeda.runtime.data import load_labeled
-from edgeda.runtime.manifest import GRAPHS
 from edgeda.runtime.model import Model
+from edgeda.runtime.model_folder.manifest import GRAPHS
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.training import train

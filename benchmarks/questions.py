@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from edgeda.runtime.data import load_labeled
+from edgeda.runtime.gateway.store.reservoir import squared_distances, summarise
 from edgeda.runtime.model import Model
-from edgeda.runtime.variety import squared_distances, summarise
 from edgeda.runtime.web.questions import QUESTIONS, choose_questions
-from edgeda.toolkit.demo import SOURCE
-from edgeda.toolkit.demo_data import read_exercises, write_recordings
+from edgeda.toolkit.demo.exercises import read_exercises, write_recordings
+from edgeda.toolkit.demo.wearable import SOURCE
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.training import train
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from edgeda.toolkit.bench.jobs import run_jobs
 from edgeda.toolkit.bench.suites import load_domain
 from edgeda.toolkit.bench.summary import markdown
-from edgeda.toolkit.bench.trials import Outcome, Trial, plan, run_trial, unlabeled_domain
+from edgeda.toolkit.bench.trials import Trial, TrialResult, plan, run_trial, unlabeled_domain
 from edgeda.toolkit.recipes import parse_recipe
 from edgeda.toolkit.tuning import learning_rates, reverse_validation
 
@@ -34,7 +34,7 @@ def choose(job: tuple[str, Trial]) -> int:
 def measure(trial: Trial, journal: Path) -> list[float]:
     _, *others = learning_rates(parse_recipe(trial.method))
     trials = [trial, *(replace(trial, method=str(recipe)) for recipe in others)]
-    f1 = [outcome.macro_f1 for outcome in run_jobs(run_trial, trials, Outcome, journal)]
+    f1 = [outcome.macro_f1 for outcome in run_jobs(run_trial, trials, TrialResult, journal)]
     (chosen,) = run_jobs(choose, [("reverse validation", trial)], int, journal)
     return [f1[chosen], max(f1), max(f1) - f1[chosen], f1[0], fmean(f1)]
 

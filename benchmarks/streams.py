@@ -22,7 +22,7 @@ from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt import MqttTransport
 from edgeda.firmware_bridge.transports.serial import SerialTransport
 from edgeda.firmware_bridge.transports.virtual_port import VirtualPort
-from edgeda.runtime.replay import Playback, play_to_mqtt
+from edgeda.runtime.streaming.replay import Playback, play_to_mqtt
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import forms

@@ -15,11 +15,11 @@ from edgeda.core.signal import Floats, Indices
 from edgeda.export.quantize import Quantizer
 from edgeda.export.trace import frozen_copy, trace
 from edgeda.export.verify import faithful_int8, float_error
-from edgeda.runtime import manifest as layout
 from edgeda.runtime.conditioning import profile_source
-from edgeda.runtime.graph import Graph
-from edgeda.runtime.manifest import Checks, Lineage, Manifest, Precision
-from edgeda.runtime.novelty import Reference
+from edgeda.runtime.model_folder import manifest as layout
+from edgeda.runtime.model_folder.graph import Graph
+from edgeda.runtime.model_folder.manifest import Checks, Lineage, Manifest, Precision
+from edgeda.runtime.model_folder.novelty import Reference
 from edgeda.runtime.windows import LabeledWindows, Windows
 
 # Of each domain. Every other one calibrates, so that half of the checked windows are unseen.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from edgeda.core.signal import Floats
-from edgeda.runtime.graph import BATCH_VALUES, INPUT, open_session
+from edgeda.runtime.model_folder.graph import BATCH_VALUES, INPUT, open_session
 
 FLOAT_SUBMODULE = "/front/"
 # x86 without VNNI sums pairs of products in 16 bits, and 2 * 255 * 64 just fits.

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from edgeda.core.signal import Floats
-from edgeda.runtime.graph import INPUT, LOG_FATAL_ONLY, OUTPUTS
+from edgeda.runtime.model_folder.graph import INPUT, LOG_FATAL_ONLY, OUTPUTS
 
 OPSET = 18
 

@@ -9,7 +9,7 @@ from torch import nn
 from edgeda.core.errors import ModelError
 from edgeda.core.signal import Floats
 from edgeda.export.quantize import Quantizer
-from edgeda.runtime.graph import Graph
+from edgeda.runtime.model_folder.graph import Graph
 
 FLOAT_TOLERANCE = 5e-3
 MIN_AGREEMENT = 0.99

@@ -10,8 +10,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort
 
 from edgeda.core.errors import DataError, ModelError
 from edgeda.core.signal import Floats
-from edgeda.runtime.graph import Graph, Outputs, best_seconds
-from edgeda.runtime.manifest import (
+from edgeda.runtime.model_folder.graph import Graph, Outputs, best_seconds
+from edgeda.runtime.model_folder.manifest import (
     GRAPHS,
     NOVELTY,
     VECTORS,
@@ -21,7 +21,7 @@ from edgeda.runtime.manifest import (
     read_manifest,
     read_verified,
 )
-from edgeda.runtime.novelty import Reference
+from edgeda.runtime.model_folder.novelty import Reference
 
 __all__ = ["Model", "Outputs"]
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from edgeda.core.signal import Floats, Indices, Signal, Times
 
 
@@ -11,13 +14,15 @@ class Windows:
     """`x` is (windows, channels, samples), in the order and units of `signal`.
 
     `t` is each window's start in seconds, and `recording` numbers the recording that it was cut
-    from. Either is None where the data does not say.
+    from. `domain` names the person, animal or machine that it came from. Each is None where the
+    data does not say.
     """
 
     x: Floats
     signal: Signal
     t: Times | None = None
     recording: Indices | None = None
+    domain: NDArray[np.str_] | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -28,6 +33,7 @@ class Windows:
             self.signal,
             None if self.t is None else self.t[rows],
             None if self.recording is None else self.recording[rows],
+            None if self.domain is None else self.domain[rows],
         )
 
 

@@ -46,7 +46,7 @@ def edgeda(tmp_path):
     """Run the command line in `tmp_path`, and check its exit status."""
 
     def run(*arguments, status=0):
-        command = [sys.executable, "-m", "edgeda.toolkit.cli", *map(str, arguments)]
+        command = [sys.executable, "-m", "edgeda.cli", *map(str, arguments)]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == status, result.stderr
         assert "Traceback" not in result.stderr, result.stderr
@@ -58,7 +58,7 @@ def edgeda(tmp_path):
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capfd):
     """As `edgeda`, but inside this process, which spares the imports. Returns (out, err)."""
-    from edgeda.toolkit.cli.main import main
+    from edgeda.cli.main import main
 
     monkeypatch.chdir(tmp_path)
 

@@ -16,7 +16,7 @@ from support.broker import until
 from support.signals import write_recording
 
 ROOT = Path(__file__).resolve().parents[1]
-PACKAGES = ("core", "export", "firmware_bridge", "runtime", "toolkit")
+PACKAGES = ("api", "core", "export", "firmware_bridge", "runtime", "toolkit")
 
 
 def run(*command, **options):
@@ -76,7 +76,8 @@ def test_an_install_runs_the_main_job_and_the_base_one_serves_without_torch(whee
         assert not (base.site / name).exists()
         for path in (ROOT / name).rglob("*"):
             if path.is_file() and path.suffix != ".pyc":
-                assert (base.site / "edgeda" / path.relative_to(ROOT)).exists()
+                inside = path.relative_to(ROOT / "api" if name == "api" else ROOT)
+                assert (base.site / "edgeda" / inside).exists()
     assert not {"torch", "onnx", "sklearn"} & {path.name for path in base.site.iterdir()}
 
     rows = write_recording(tmp_path / "take.csv")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from edgeda.runtime.replay import Playback, play_to_serial, read_stretches
+from edgeda.runtime.streaming.replay import Playback, play_to_serial, read_stretches
 from support.broker import until
 from support.signals import write_recording
 
@@ -19,7 +19,7 @@ ROUND_SECONDS = 240
 @contextmanager
 def serving(folder, *arguments):
     """`edgeda serve`, which must still be running at the end, and then stop cleanly."""
-    command = [sys.executable, "-m", "edgeda.toolkit.cli", "serve", *map(str, arguments)]
+    command = [sys.executable, "-m", "edgeda.cli", "serve", *map(str, arguments)]
     with (folder / "out.txt").open("w") as out, (folder / "log.txt").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=log)
     try:

@@ -15,7 +15,7 @@ from torch import nn
 from edgeda.core.channels import parse_channel, unnamed_channels
 from edgeda.core.errors import DataError
 from edgeda.core.signal import Floats, Signal
-from edgeda.runtime.manifest import Manifest
+from edgeda.runtime.model_folder.manifest import Manifest
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.recipes import Recipe

@@ -7,7 +7,13 @@ import numpy as np
 from edgeda.core.errors import ModelError
 from edgeda.core.outputs import staged
 from edgeda.export import export_model
-from edgeda.runtime.manifest import MANIFEST, RUN_FOLDER, Lineage, Manifest, read_manifest
+from edgeda.runtime.model_folder.manifest import (
+    MANIFEST,
+    RUN_FOLDER,
+    Lineage,
+    Manifest,
+    read_manifest,
+)
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.runs import Run
 

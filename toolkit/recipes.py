@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 import msgspec
 
 from edgeda.core.errors import UsageError
-from edgeda.toolkit.kinds import Kind
+from edgeda.core.kinds import Kind
 
 Alignment = Literal["dann", "coral", "dan", "jdot"]
-Part = Literal["basis", "adv", "self", "anti"]
+DarsdPart = Literal["basis", "adv", "self", "anti"]
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -28,7 +28,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     precision: Literal["float32", "bfloat16"] | None = None
     kind: Kind | None = None
     align: Alignment = "dann"
-    without: tuple[Part, ...] = ()
+    without: tuple[DarsdPart, ...] = ()
     augment: bool = False
     holdout: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.15
 

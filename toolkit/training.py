@@ -10,11 +10,11 @@ from torch import nn
 from edgeda.core.errors import DataError, UsageError
 from edgeda.core.signal import Signal
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.holdout import sample, split
+from edgeda.toolkit.adaptation.auto import auto
 from edgeda.toolkit.methods import routes
-from edgeda.toolkit.methods.auto import auto
 from edgeda.toolkit.methods.darsd import darsd
-from edgeda.toolkit.methods.job import Fitted, Job
+from edgeda.toolkit.methods.holdout import sample, split
+from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.methods.source_only import source_only
 from edgeda.toolkit.networks import ENCODERS
 from edgeda.toolkit.recipes import Alignment, Recipe, parse_recipe
@@ -24,7 +24,7 @@ from edgeda.toolkit.trainer import pick_device, seeded
 DIRECT: tuple[Alignment, ...] = get_args(Alignment)
 WITHOUT_VIA = (*DIRECT, "source-only")
 CHAINED = ("two-stage", "step-by-step")
-METHODS: dict[str, Callable[[Job], Fitted]] = {
+METHODS: dict[str, Callable[[TrainingJob], Fitted]] = {
     "auto": auto,
     "source-only": source_only,
     "darsd": darsd,
@@ -66,7 +66,9 @@ def train(
     if not 0 <= seed < 2**63:
         raise UsageError(f"The seed {seed} is out of range.", "Use a whole number from 0.")
     training, holdout = split(source, recipe.holdout)
-    job = Job(training, holdout, unlabeled, recipe, seed, pick_device(device), progress, encoder)
+    job = TrainingJob(
+        training, holdout, unlabeled, recipe, seed, pick_device(device), progress, encoder
+    )
     with seeded(seed, job.threads):
         fitted = METHODS[recipe.method](job)
     limit = kept_windows(source.windows)

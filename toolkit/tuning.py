@@ -9,7 +9,7 @@ import numpy as np
 from edgeda.core.errors import DataError
 from edgeda.runtime.scoring import macro_f1
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.holdout import split
+from edgeda.toolkit.methods.holdout import split
 from edgeda.toolkit.recipes import Recipe
 from edgeda.toolkit.runs import Run
 from edgeda.toolkit.trainer import Schedule

@@ -47,8 +47,8 @@ def _prepare(kind, folder):
     import peer
 
     from edgeda.runtime.windows import LabeledWindows, Windows
-    from edgeda.toolkit.demo import SOURCE, TARGET
-    from edgeda.toolkit.demo_data import read_exercises
+    from edgeda.toolkit.demo.exercises import read_exercises
+    from edgeda.toolkit.demo.wearable import SOURCE, TARGET
     from edgeda.toolkit.exporting import export_run
     from edgeda.toolkit.training import train
 

@@ -23,13 +23,13 @@ from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
 from edgeda.firmware_bridge.transports.virtual_port import VirtualPort
 from edgeda.runtime.gateway.control import Control
-from edgeda.runtime.gateway.folder import StateFolder
+from edgeda.runtime.gateway.store.folder import StateFolder
 
 sys.path.insert(0, str(ROOT / "tests"))
 from support.broker import LocalBroker
 
 START = 1_767_225_600.0
-EDGEDA = [sys.executable, "-m", "edgeda.toolkit.cli"]
+EDGEDA = [sys.executable, "-m", "edgeda.cli"]
 # Windows' worth of messages that may await an answer. Enough that a gateway never idles.
 AHEAD = 500
 

@@ -88,7 +88,7 @@ class Clock:
         self.last_t = self.next_t = float("-inf")
         self.last_rows = 0
 
-    def judge(self, t: float, numbered: bool) -> Literal["gap", "late", "reset"] | None:
+    def find_break(self, t: float, numbered: bool) -> Literal["gap", "late", "reset"] | None:
         """Why a message that starts at `t` does not follow the one before, if it does not."""
         allowed = max(self.gap, _STAMP_JITTER) if numbered else self.gap
         if whole_seconds(t, self.last_t):

@@ -293,7 +293,7 @@ class Windower:
         clock = timeline.clock
         if abs(t - clock.next_t) * self.rate >= ON_TIME * clock.last_rows:
             self._follow_clock(clock.watch(t, self.rate, self.received), rows)
-            fault = clock.judge(t, numbered=samples.seq is not None)
+            fault = clock.find_break(t, numbered=samples.seq is not None)
             if fault == "late":
                 self._ledger.drop("late", rows)
                 return

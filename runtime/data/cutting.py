@@ -14,7 +14,7 @@ from edgeda.runtime.conditioning import Cut, Windower
 from edgeda.runtime.conditioning.clock import gap_seconds
 from edgeda.runtime.conditioning.layout import find_layout
 from edgeda.runtime.conditioning.segment import SAME_RATE
-from edgeda.runtime.data.part import Part
+from edgeda.runtime.data.file_windows import FileWindows
 from edgeda.runtime.data.stored import Stored
 
 
@@ -26,13 +26,13 @@ class Cutter:
         self.notes: list[tuple[str, str]] = []
         self.dropped: Counter[str] = Counter()
 
-    def whole(self, recording: Recording) -> Part:
+    def whole(self, recording: Recording) -> FileWindows:
         recording = self._with_rate(recording)
         x, t, segments = self._cut(recording.name, recording.stretches())
         self._report(recording, segments)
-        return Part(x, t, _takes(t))
+        return FileWindows(x, t, _recordings(t))
 
-    def by_label(self, recording: Recording) -> Part:
+    def by_label(self, recording: Recording) -> FileWindows:
         """Each run of one label is cut by itself, so no window holds two."""
         recording = self._with_rate(recording)
         codes = recording.labels if recording.labels is not None else np.array([-1])
@@ -45,9 +45,9 @@ class Cutter:
         x, t = (np.concatenate([cut[field] for cut in cuts[:-1] or cuts]) for field in (0, 1))
         y = np.repeat(codes[edges[runs]], [len(cut[1]) for cut in cuts[:-1]]).astype(np.int64)
         self._report(recording, len(recording.breaks) + 1)
-        return Part(x[: len(y)], t[: len(y)], _takes(t[: len(y)]), y, recording.classes)
+        return FileWindows(x[: len(y)], t[: len(y)], _recordings(t[: len(y)]), y, recording.classes)
 
-    def stored(self, stored: Stored) -> Part:
+    def stored(self, stored: Stored) -> FileWindows:
         """Windows of another length or rate are each cut again, like short recordings."""
         part, signal = stored.part, self.signal
         _, count, samples = part.x.shape
@@ -78,7 +78,7 @@ class Cutter:
             )
         offsets = np.concatenate([t for _, t, _ in cuts])
         recording = origin if part.t is None else part.recording
-        return Part(
+        return FileWindows(
             np.concatenate([x for x, _, _ in cuts]),
             offsets if part.t is None else offsets + part.t[origin],
             recording if recording is origin or recording is None else recording[origin],
@@ -127,6 +127,6 @@ def _stream(windower: Windower, stretches: Iterable[Samples]) -> Iterator[Cut | 
     yield windower.flush()
 
 
-def _takes(t: Times) -> Indices:
+def _recordings(t: Times) -> Indices:
     """A clock that restarts begins another recording, so times within one always rise."""
     return np.cumsum(np.diff(t, prepend=-np.inf) <= 0, dtype=np.int64)

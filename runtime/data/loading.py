@@ -12,8 +12,8 @@ from edgeda.firmware_bridge.files import ReadOptions, Recording, read_recordings
 from edgeda.runtime.conditioning.plausibility import infer_units
 from edgeda.runtime.conditioning.segment import SAME_RATE
 from edgeda.runtime.data.cutting import Cutter
-from edgeda.runtime.data.part import Part, join_labeled, join_windows, tell
-from edgeda.runtime.data.stored import no_rate, own_signal, read_stored, stored_files
+from edgeda.runtime.data.file_windows import FileWindows, join_labeled, join_windows, tell
+from edgeda.runtime.data.stored import from_memory, no_rate, own_signal, read_stored, stored_files
 from edgeda.runtime.windows import LabeledWindows, Windows
 
 _ROWS_FOR_UNITS = 128
@@ -60,6 +60,38 @@ def load_labeled(
     return LabeledWindows(labeled.windows, np.searchsorted(present, labeled.y), classes)
 
 
+def as_windows(
+    data: Windows | str | Path,
+    signal: Signal,
+    *,
+    hop: int | None = None,
+    options: ReadOptions | None = None,
+) -> Windows:
+    """A path or windows, in the channels, units and rate of `signal`. Both get the same checks."""
+    if isinstance(data, LabeledWindows):
+        raise UsageError("These windows must be unlabeled.", "Pass their `.windows`.")
+    if not isinstance(data, Windows):
+        return load_windows(data, signal, hop=hop, options=options)
+    return join_windows([Cutter(signal, hop).stored(from_memory(data))], signal)
+
+
+def as_labeled(
+    data: LabeledWindows | str | Path,
+    signal: Signal,
+    *,
+    hop: int | None = None,
+    options: ReadOptions | None = None,
+) -> LabeledWindows:
+    """As `as_windows`, for labelled data."""
+    if isinstance(data, Windows):
+        raise UsageError("These windows have no labels.", "Pass LabeledWindows, or a path.")
+    if not isinstance(data, LabeledWindows):
+        return load_labeled(data, signal, hop=hop, options=options)
+    cut = Cutter(signal, hop).stored(from_memory(data))
+    assert cut.y is not None
+    return LabeledWindows(join_windows([cut], signal), cut.y, data.classes)
+
+
 def common_channels(recordings: list[Recording]) -> tuple[tuple[str, ...], tuple[str | None, ...]]:
     """The channels that all recordings share, each in the first unit that one of them gives."""
     known = [dict(zip(r.channels, r.units, strict=True)) for r in recordings]
@@ -103,7 +135,7 @@ def _load(
     hop: int | None,
     options: ReadOptions | None,
     labelled: bool,
-) -> tuple[list[Part], Signal, bool]:
+) -> tuple[list[FileWindows], Signal, bool]:
     """The parts, their signal, and whether they were stored as windows."""
     options = options or ReadOptions()
     if window is not None and window < 2:
@@ -134,7 +166,7 @@ def _cut_recordings(
     hop: int | None,
     options: ReadOptions,
     labelled: bool,
-) -> tuple[list[Part], Signal]:
+) -> tuple[list[FileWindows], Signal]:
     recordings = read_recordings(path, options, labelled=labelled)
     if labelled and not any(recording.classes for recording in recordings):
         raise _no_labels(path)

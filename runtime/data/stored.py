@@ -16,7 +16,7 @@ from edgeda.firmware_bridge.files.sources import list_sources, open_zip, reading
 from edgeda.firmware_bridge.files.table import check_width
 from edgeda.firmware_bridge.stated_units import stated_units
 from edgeda.runtime.conditioning.timeline import LARGEST_VALUE
-from edgeda.runtime.data.part import Part
+from edgeda.runtime.data.file_windows import FileWindows
 from edgeda.runtime.windows import LabeledWindows, Windows
 
 FORMAT = 1
@@ -31,7 +31,7 @@ class Stored:
     """One file's windows as they are, with what it says of them."""
 
     name: str
-    part: Part
+    part: FileWindows
     channels: tuple[str, ...]
     units: tuple[str | None, ...]
     rate: float | None
@@ -84,7 +84,7 @@ def read_stored(path: Path, options: ReadOptions, labelled: bool) -> Stored:
         if rate is not None and not 0 < rate < np.inf:
             raise DataError(f"{name} gives a rate of {rate:g} Hz.", "State it with --data-rate.")
         t, recording = (_per_window(name, arrays, key) for key in ("t", "recording"))
-        part = Part(
+        part = FileWindows(
             x,
             None if t is None else t.astype(np.float64),
             None if recording is None else np.unique(recording, return_inverse=True)[1],
@@ -102,6 +102,24 @@ def read_stored(path: Path, options: ReadOptions, labelled: bool) -> Stored:
     if options.channels:
         stored = _with_channels(stored, options.channels)
     return replace(stored, units=stated_units(stored.channels, options.units, stored.units))
+
+
+def from_memory(data: Windows | LabeledWindows) -> Stored:
+    """A caller's windows, checked as those of a file are."""
+    labeled = data if isinstance(data, LabeledWindows) else None
+    windows, name = data.windows if isinstance(data, LabeledWindows) else data, "the data"
+    signal, x = windows.signal, _checked_windows(name, {"x": np.asarray(windows.x)})
+    if x.shape[1:] != (len(signal.channels), signal.window):
+        raise DataError(
+            f"The windows are {x.shape[1:]}, but their signal has {len(signal.channels)} channels "
+            f"and {signal.window} samples.",
+            "Give x the shape (windows, channels, samples).",
+        )
+    labels = (None, ()) if labeled is None else (labeled.y, labeled.classes)
+    parsed = list(map(parse_channel, signal.channels, signal.units or [None] * x.shape[1]))
+    part = FileWindows(x, windows.t, windows.recording, *labels)
+    channels, units = zip(*parsed, strict=True)
+    return Stored(name, part, channels, units, signal.rate)
 
 
 def own_signal(stored: Stored, window: int | None, rate: float | None) -> Signal:

@@ -9,12 +9,12 @@ from msgspec.structs import asdict
 
 from edgeda.core.channels import class_key
 from edgeda.core.errors import DataError, UsageError
-from edgeda.runtime.gateway import buffer, database, history
-from edgeda.runtime.gateway.folder import StateFolder
 from edgeda.runtime.gateway.records import EPOCH
 from edgeda.runtime.gateway.settings import GROUP_PREFIX, spell_time
-from edgeda.runtime.gateway.versions import BASE, Index, Version, Versions
-from edgeda.runtime.manifest import NORMAL_NAMES, Manifest, read_manifest
+from edgeda.runtime.gateway.store import buffer, database, history
+from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.versions import BASE, Index, Version, Versions
+from edgeda.runtime.model_folder.manifest import NORMAL_NAMES, Manifest, read_manifest
 
 
 class Listed(Version):

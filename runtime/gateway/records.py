@@ -5,8 +5,8 @@ from zlib import crc32
 
 import msgspec
 
-from edgeda.runtime.variety import SavedVariety
-from edgeda.runtime.watch import Watch
+from edgeda.runtime.gateway.store.reservoir import SavedReservoir
+from edgeda.runtime.gateway.store.watch import Watch
 
 # States that are no class of the model's.
 OFFLINE, STOPPED, UNKNOWN, SENSOR_FAULT = "offline", "stopped", "unknown", "sensor_fault"
@@ -100,7 +100,7 @@ class Memory(msgspec.Struct, kw_only=True):
     """What is kept of a device over a restart. Times are on the gateway's running clock."""
 
     watch: Watch
-    variety: SavedVariety
+    reservoir: SavedReservoir = msgspec.field(name="variety")
     status: DeviceStatus
     interval: float
     silence: float

@@ -17,20 +17,20 @@ from edgeda.firmware_bridge.transports.mqtt import MqttTransport
 from edgeda.firmware_bridge.transports.serial import DEFAULT_BAUD, SerialTransport
 from edgeda.firmware_bridge.transports.topics import DEFAULT_TOPICS
 from edgeda.runtime.conditioning import Windower
-from edgeda.runtime.gateway.announcer import Announcer, Listener
-from edgeda.runtime.gateway.calls import Calls
 from edgeda.runtime.gateway.control import Control
-from edgeda.runtime.gateway.fleet import Fleet
-from edgeda.runtime.gateway.folder import StateFolder
-from edgeda.runtime.gateway.home_assistant import Discovery
-from edgeda.runtime.gateway.keeper import Keeper
-from edgeda.runtime.gateway.lineup import first_lineup
 from edgeda.runtime.gateway.records import Counts, Status
-from edgeda.runtime.gateway.rounds import Rounds
-from edgeda.runtime.gateway.runner import LocalRunner, Runner
+from edgeda.runtime.gateway.rounds.runner import LocalRunner, Runner
+from edgeda.runtime.gateway.rounds.scheduler import Rounds
+from edgeda.runtime.gateway.serving.calls import Calls
+from edgeda.runtime.gateway.serving.fleet import Fleet
+from edgeda.runtime.gateway.serving.home_assistant import Discovery
+from edgeda.runtime.gateway.serving.loaded_models import load_first_models
+from edgeda.runtime.gateway.serving.publisher import Listener, Publisher
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.status import complete
-from edgeda.runtime.gateway.versions import Versions
+from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.versions import Versions
+from edgeda.runtime.gateway.writer import Writer
 from edgeda.runtime.model import Model
 
 log = logging.getLogger("edgeda.gateway")
@@ -83,8 +83,8 @@ class Gateway:
         with ExitStack() as stack:
             stack.enter_context(folder.held())
             versions = Versions(folder, settings.keep_versions)
-            lineup, self._problems = first_lineup(versions, given, settings.alarms)
-            signal = lineup.base.model.manifest.signal
+            models, self._problems = load_first_models(versions, given, settings.alarms)
+            signal = models.base.model.manifest.signal
             Windower(signal, settings.hop)  # Refuses a bad hop now, not at the first message.
             if broker is not None:
                 place = hashlib.sha256(f"{settings.name}:{folder.path.resolve()}".encode())
@@ -99,44 +99,44 @@ class Gateway:
             self.transports += _open_ports(ports, stream, baud, signal.rate, stack)
             self._calls = Calls()
             stack.callback(self._calls.close)
-            self._announcer = Announcer(self.mqtt.client if self.mqtt else None, listener)
+            self._publisher = Publisher(self.mqtt.client if self.mqtt else None, listener)
             if settings.home_assistant:
-                self._announcer.discovery = Discovery(settings.name)
-            self.fleet = Fleet(settings, lineup, self._announcer)
-            self._keeper = Keeper(settings, self.fleet, self._calls, self._report)
+                self._publisher.discovery = Discovery(settings.name)
+            self.fleet = Fleet(settings, models, self._publisher)
+            self._writer = Writer(settings, self.fleet, self._calls, self._report)
             runner = runner or LocalRunner()
-            self._rounds = Rounds(settings, self.fleet, self._keeper, runner, self._calls)
-            self._keeper.sync()
+            self._rounds = Rounds(settings, self.fleet, self._writer, runner, self._calls)
+            self._writer.sync()
             self._cleanup = stack.pop_all()
 
     def run(self) -> None:
         """Serve until `stop`. If any of the gateway's threads dies, its error is raised here."""
         with self._cleanup:
             self._calls.open()
-            base, obstacle = self.fleet.lineup.base, self._rounds.obstacle()
+            base, obstacle = self.fleet.models.base, self._rounds.obstacle()
             log.info(
                 "Serving %s (%s) from %s.", base.name, base.model.precision, self.settings.state
             )
             if obstacle and self.settings.adapt:
                 log.warning("Adaptation is %s", obstacle)
-            keeper = self._spawn("keeper", self._keeper.run)
+            writer = self._spawn("writer", self._writer.run)
             rounds = self._spawn("rounds", self._rounds.run)
             try:
                 self._serve()
                 self.fleet.finish(time.monotonic())
-                self._announcer.send()
+                self._publisher.send()
             finally:
-                for thread, owner in ((rounds, self._rounds), (keeper, self._keeper)):
+                for thread, owner in ((rounds, self._rounds), (writer, self._writer)):
                     owner.stopping.set()
                     self.fleet.collector.urgent.set()
                     while thread.is_alive():
                         self._calls.answer()
                         thread.join(0.005)
                 if self.mqtt:
-                    self._announcer.send()
+                    self._publisher.send()
                     self.mqtt.close()
-                    self._announcer.send()
-                self._keeper.sync(last=True)
+                    self._publisher.send()
+                self._writer.sync(last=True)
         if self._failure is not None:
             raise self._failure
 
@@ -179,7 +179,7 @@ class Gateway:
             if now >= next_tick:
                 fleet.tick(now, caught_up)
                 next_tick = now + TICK_SECONDS
-            self._announcer.send()
+            self._publisher.send()
             calls.answer()
             # After a long stall the next read may show that nobody was silent after all.
             caught_up = time.monotonic() - now < TICK_SECONDS
@@ -201,7 +201,7 @@ class Gateway:
             fleet.reject(batch.rejected)
         if self.mqtt and self._connections != self.mqtt.client.connections:
             self._connections = self.mqtt.client.connections
-            self._announcer.republish(fleet.devices.values())
+            self._publisher.republish(fleet.devices.values())
         return count
 
     def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
@@ -217,14 +217,14 @@ class Gateway:
         return thread
 
     def _report(self) -> Status:
-        fleet, now, announcer = self.fleet, time.monotonic(), self._announcer
+        fleet, now, publisher = self.fleet, time.monotonic(), self._publisher
         devices = [device.status(now) for device in fleet.devices.values()]
         samples = Counts()
         for counts in (fleet.departed, *(device.samples for device in devices)):
             samples.add(counts)
         outages = [getattr(transport, "problem", None) for transport in self.transports]
         outages.append(self.mqtt.client.problem if self.mqtt else None)
-        base = fleet.lineup.base
+        base = fleet.models.base
         return Status(
             running=True,
             name=self.settings.name,
@@ -233,17 +233,17 @@ class Gateway:
             precision=base.model.precision,
             classes=base.classes,
             transports={transport.name: transport.connected for transport in self.transports},
-            problems=[*self._problems, *self._keeper.problems.values(), *filter(None, outages)],
+            problems=[*self._problems, *self._writer.problems.values(), *filter(None, outages)],
             adaptation=self._rounds.obstacle() or "on",
             adapting=self._rounds.adapting,
             outcomes=dict(self._rounds.outcomes),
-            windows=fleet.judge.windows,
+            windows=fleet.inference.windows,
             samples=samples,
             rejected=dict(fleet.rejected),
             unbuffered=dict(+fleet.collector.unbuffered),
-            unsent=len(announcer.unsent),
-            unpublished=announcer.overflowed
-            + (announcer.client.dropped if announcer.client else 0),
+            unsent=len(publisher.unsent),
+            unpublished=publisher.overflowed
+            + (publisher.client.dropped if publisher.client else 0),
             devices=devices,
         )
 

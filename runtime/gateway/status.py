@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 
 from edgeda.core.errors import StateError
-from edgeda.runtime.gateway.buffer import read_memories
-from edgeda.runtime.gateway.database import opened, trusting_nothing
-from edgeda.runtime.gateway.folder import StateFolder
 from edgeda.runtime.gateway.records import OFFLINE, UNKNOWN, DeviceStatus, Event, Round, Status
-from edgeda.runtime.gateway.versions import BASE, Versions
+from edgeda.runtime.gateway.store.buffer import read_memories
+from edgeda.runtime.gateway.store.database import opened, trusting_nothing
+from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.versions import BASE, Versions
 
 RECENT = 200
 

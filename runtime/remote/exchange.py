@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from edgeda.firmware_bridge.transports import wait
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
-from edgeda.runtime.gateway.runner import RoundError
+from edgeda.runtime.gateway.rounds.runner import RoundError
 from edgeda.runtime.remote import protocol
+from edgeda.runtime.remote.chunks import Assembly, ChunkedFiles, Files, Label
 from edgeda.runtime.remote.keys import Identity, Trusted, UntrustedError
-from edgeda.runtime.remote.parcel import Assembly, Files, Label, Parcel
 from edgeda.runtime.remote.protocol import Answer, Ask, Bye, Chunk, Cipher, Request, Result, Sealed
 
 log = logging.getLogger("edgeda.remote")
@@ -73,17 +73,17 @@ class Exchange:
             for _ in self._messages(seconds):
                 break
 
-    def play(self, request: Request, parcel: Parcel) -> tuple[str, Files | None]:
+    def play(self, request: Request, upload: ChunkedFiles) -> tuple[str, Files | None]:
         """The worker's reason, and the new model unless it was refused."""
         answer = self._enlist(request)
         while answer.state != "done":
             began, sent = time.monotonic(), answer.need[: self._burst]
-            for digest in filter(parcel.chunks.__contains__, sent):
-                self._send(self._worker, Chunk(bytes(parcel.chunks[digest])))
+            for digest in filter(upload.chunks.__contains__, sent):
+                self._send(self._worker, Chunk(bytes(upload.chunks[digest])))
             answer = self._ask(request)
             self._pace(began, bool(set(sent) - set(answer.need)) or answer.state == "done")
         result = self._verified(answer.result, request)
-        return result.reason, self._fetch(request, result.model, parcel) if result.model else None
+        return result.reason, self._fetch(request, result.model, upload) if result.model else None
 
     def _enlist(self, request: Request) -> Answer:
         """Queue at every worker that answers, and stay with the first that has room."""
@@ -127,7 +127,7 @@ class Exchange:
             raise RoundError(f"The worker's result was refused. {error}") from error
         return result
 
-    def _fetch(self, request: Request, label: Label, sent: Parcel) -> Files:
+    def _fetch(self, request: Request, label: Label, sent: ChunkedFiles) -> Files:
         assembly = Assembly(label, sent.chunks)
         while wanted := assembly.missing(self._burst):
             began = time.monotonic()

@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from edgeda.runtime.manifest import MANIFEST, RUN_FOLDER, SERVED_FILES
+from edgeda.runtime.model_folder.manifest import MANIFEST, RUN_FOLDER, SERVED_FILES
+from edgeda.runtime.remote.chunks import LARGEST_CHUNK, Digest, Files, Label
 from edgeda.runtime.remote.keys import Identity, Trusted, UntrustedError
-from edgeda.runtime.remote.parcel import LARGEST_CHUNK, Digest, Files, Label
 
 FORMAT = 1
 # Not under edgeda/, where dashboards subscribe to everything and devices may write.
@@ -54,7 +54,7 @@ class Request(msgspec.Struct, frozen=True):
 
     domain: Name
     parent: Name
-    parcel: Label
+    upload: Label = msgspec.field(name="parcel")
 
 
 class Result(msgspec.Struct):

@@ -6,10 +6,16 @@ from contextlib import closing, suppress
 from threading import Event, Thread
 from typing import Self
 
-from edgeda.runtime.gateway.runner import Job, RoundError, Verdict
-from edgeda.runtime.manifest import read_manifest
+from edgeda.runtime.gateway.rounds.runner import RoundError, RoundJob, Verdict
+from edgeda.runtime.model_folder.manifest import read_manifest
+from edgeda.runtime.remote.chunks import (
+    LARGEST_CHUNK,
+    SMALLEST_CHUNK,
+    ChunkedFiles,
+    Files,
+    write_files,
+)
 from edgeda.runtime.remote.exchange import Exchange, Link, LostError, StalledError
-from edgeda.runtime.remote.parcel import LARGEST_CHUNK, SMALLEST_CHUNK, Files, Parcel, write_files
 from edgeda.runtime.remote.protocol import DATA_FOLDER, MODEL_FOLDER, Request, read_model
 
 __all__ = ["Link", "RemoteRunner"]
@@ -48,7 +54,7 @@ class RemoteRunner:
             f"--worker, and trust this gateway's, {self._link.identity.id})"
         )
 
-    def run(self, job: Job, cancelled: Event) -> Verdict:
+    def run(self, job: RoundJob, cancelled: Event) -> Verdict:
         parent = read_manifest(job.model).version
         files = {MODEL_FOLDER + name: content for name, content in read_model(job.model).items()}
         files |= {f"{DATA_FOLDER}{flag}.npz": path.read_bytes() for flag, path in job.data.items()}
@@ -60,7 +66,7 @@ class RemoteRunner:
         return Verdict(model is not None, reason)
 
     def _play(
-        self, job: Job, parent: str, files: Files, cancelled: Event
+        self, job: RoundJob, parent: str, files: Files, cancelled: Event
     ) -> tuple[str, Files | None]:
         deadline, losses = time.monotonic() + job.timeout, 0
 
@@ -79,11 +85,11 @@ class RemoteRunner:
                 raise RoundError(f"It took over {job.timeout:g} s (--round-timeout), as {cause}.")
 
         while True:
-            parcel = Parcel(files, chunk := self._chunk)
+            upload = ChunkedFiles(files, chunk := self._chunk)
             self._silent_since = self._silent_since or time.monotonic()
             try:
                 with closing(Exchange(self._link, check, heard)) as exchange:
-                    return exchange.play(Request(job.domain, parent, parcel.label), parcel)
+                    return exchange.play(Request(job.domain, parent, upload.label), upload)
             except (LostError, StalledError) as error:
                 # MQTT 3.1.1 cannot ask a broker for its size limit.
                 if isinstance(error, StalledError) and chunk > SMALLEST_CHUNK:

@@ -19,8 +19,8 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgeda.core.errors import EdgedaError
-from edgeda.runtime.gateway.folder import StateFolder
 from edgeda.runtime.gateway.server import Gateway
+from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.web.access import Access
 from edgeda.runtime.web.changes import decode_change
 from edgeda.runtime.web.detail import find_device, read_detail, unknown_device

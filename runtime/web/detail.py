@@ -4,10 +4,10 @@ import msgspec
 
 from edgeda.core.errors import DataError
 from edgeda.runtime.gateway.control import Listed, list_versions
-from edgeda.runtime.gateway.database import opened
-from edgeda.runtime.gateway.folder import StateFolder
 from edgeda.runtime.gateway.records import DeviceStatus, Event, Round, Status
-from edgeda.runtime.gateway.versions import Versions
+from edgeda.runtime.gateway.store.database import opened
+from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.versions import Versions
 
 LATEST = 50
 

@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 
 from edgeda.core.signal import Floats
-from edgeda.runtime.gateway.database import opened
-from edgeda.runtime.gateway.folder import StateFolder
 from edgeda.runtime.gateway.records import DeviceStatus
-from edgeda.runtime.gateway.versions import Versions
+from edgeda.runtime.gateway.store.database import opened
+from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.reservoir import squared_distances, summarise
+from edgeda.runtime.gateway.store.versions import Versions
 from edgeda.runtime.model import Model
-from edgeda.runtime.variety import squared_distances, summarise
 
 QUESTIONS = 6
 CANDIDATES, ANSWERED = 384, 128

@@ -6,13 +6,13 @@ import pytest
 
 from edgeda.core.errors import DataError, UsageError
 from edgeda.runtime.data import save_windows
-from edgeda.runtime.manifest import read_manifest
+from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.windows import Windows
 from edgeda.toolkit.adaptation import gate
 from edgeda.toolkit.adaptation.models import adapt
+from edgeda.toolkit.adaptation.teacher import Evidence
 from edgeda.toolkit.bench.buffers import BUFFERS, blending
 from edgeda.toolkit.runs import Run
-from edgeda.toolkit.teacher import Evidence
 from support.fields import BEARING, WATCH, bearing, f1, guesses, only, unlabeled, wearer
 
 

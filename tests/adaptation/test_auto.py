@@ -5,15 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeda.core.errors import UsageError
+from edgeda.core.kinds import signal_kind
 from edgeda.core.signal import Signal
 from edgeda.runtime.scoring import macro_f1
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.kinds import signal_kind
+from edgeda.toolkit.adaptation.teacher import Teacher, recall, remount
+from edgeda.toolkit.adaptation.teacher.mounting import MOUNTINGS
+from edgeda.toolkit.adaptation.teacher.thinning import evened
 from edgeda.toolkit.methods.augment import Augment
 from edgeda.toolkit.networks.motion import Motion
-from edgeda.toolkit.teacher import Teacher, recall, remount
-from edgeda.toolkit.teacher.mounting import MOUNTINGS
-from edgeda.toolkit.teacher.thinning import evened
 from edgeda.toolkit.training import train
 from support.fields import BEARING, WATCH, bearing, only, unlabeled, wearer
 

@@ -7,9 +7,9 @@ from typing import Annotated
 import pytest
 import typer
 
+from edgeda import workspace
+from edgeda.cli.config import apply_config
 from edgeda.core.errors import UsageError
-from edgeda.toolkit import workspace
-from edgeda.toolkit.cli.config import apply_config
 
 app, models = typer.Typer(), typer.Typer()
 app.add_typer(models, name="models")

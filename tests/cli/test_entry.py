@@ -6,14 +6,14 @@ from pathlib import Path
 
 import typer
 
-from edgeda.toolkit.cli.main import app
+from edgeda.cli.main import app
 from support.signals import write_recording
 
 HEAVY = {"numpy", "onnxruntime", "torch", "paho", "msgspec"}
 
 
 def imported_by(*arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "edgeda.toolkit.cli", *arguments]
+    command = [sys.executable, "-X", "importtime", "-m", "edgeda.cli", *arguments]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     return {line.split("|")[-1].strip().split(".")[0] for line in lines}
 
@@ -33,7 +33,7 @@ def test_onnxruntime_starts_no_telemetry(model_folder, tmp_path):
     """Its uploader would leave a session file and a device id in these folders."""
     write_recording(tmp_path / "take.csv")
     (home := tmp_path / "home").mkdir()
-    command = [sys.executable, "-m", "edgeda.toolkit.cli", "predict", model_folder, "take.csv"]
+    command = [sys.executable, "-m", "edgeda.cli", "predict", model_folder, "take.csv"]
     subprocess.run(command, cwd=tmp_path, env={"HOME": home, "TMPDIR": home}, check=True)
     assert not list(home.iterdir())
 
@@ -57,7 +57,7 @@ def test_a_closed_pipe_ends_quietly(model_folder, tmp_path):
     write_recording(tmp_path / "take.csv")
     reading, writing = os.pipe()
     os.close(reading)
-    command = [sys.executable, "-m", "edgeda.toolkit.cli", "predict", model_folder, "take.csv"]
+    command = [sys.executable, "-m", "edgeda.cli", "predict", model_folder, "take.csv"]
     result = subprocess.run(command, cwd=tmp_path, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (result.returncode, result.stderr) == (1, b"")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from edgeda.runtime.manifest import MANIFEST, SERVED_FILES, read_manifest
-from edgeda.toolkit import workspace
+from edgeda import workspace
+from edgeda.runtime.model_folder.manifest import MANIFEST, SERVED_FILES, read_manifest
 from support.signals import write_recording
 
 
@@ -44,7 +44,7 @@ def test_an_interrupted_command_leaves_nothing(tmp_path, number):
     program = """
 import pathlib, signal, time
 from edgeda.core.outputs import staged
-from edgeda.toolkit.cli.main import app, main
+from edgeda.cli.main import app, main
 
 @app.command()
 def slow():

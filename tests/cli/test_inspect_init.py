@@ -3,9 +3,9 @@ import tomllib
 
 import numpy as np
 
+from edgeda.project import draft_config
 from edgeda.runtime.data import save_windows
 from edgeda.runtime.data.summary import inspect_data
-from edgeda.toolkit.project import draft_config
 from support.file_forms import table
 from support.signals import labeled_windows, samples, write_recording
 

@@ -13,8 +13,8 @@ from torch import nn
 from edgeda.core.errors import DataError, ModelError, UsageError
 from edgeda.core.signal import Signal
 from edgeda.export import export_model
-from edgeda.runtime.manifest import GRAPHS, VECTORS, read_manifest
 from edgeda.runtime.model import Model
+from edgeda.runtime.model_folder.manifest import GRAPHS, VECTORS, read_manifest
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.training import train
 from support.signals import SIGNAL, labeled_windows

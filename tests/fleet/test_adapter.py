@@ -8,8 +8,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from edgeda.runtime.gateway.runner import RoundError
-from edgeda.runtime.manifest import read_manifest
+from edgeda.runtime.gateway.rounds.runner import RoundError
+from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.remote.protocol import MODEL_FOLDER, read_model
 from edgeda.toolkit.worker.adapter import Adapter, Limits
 from support.broker import until

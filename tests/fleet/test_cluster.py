@@ -7,8 +7,8 @@ import pytest
 
 from edgeda.core.errors import TransportError, UsageError
 from edgeda.runtime.data import save_windows
-from edgeda.toolkit.cluster import connect
 from edgeda.toolkit.datasets import rotated_moons
+from edgeda.toolkit.worker.cluster import connect
 from support.broker import until
 from support.remote import Processes
 

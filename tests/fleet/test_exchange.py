@@ -15,8 +15,8 @@ import pytest
 from msgspec.structs import replace
 
 from edgeda.firmware_bridge.transports.broker import Broker
-from edgeda.runtime.gateway.runner import Job, RoundError, Verdict
-from edgeda.runtime.manifest import MANIFEST, read_manifest
+from edgeda.runtime.gateway.rounds.runner import RoundError, RoundJob, Verdict
+from edgeda.runtime.model_folder.manifest import MANIFEST, read_manifest
 from edgeda.runtime.remote import exchange, protocol
 from edgeda.runtime.remote.keys import Identity, Trusted
 from edgeda.runtime.remote.protocol import Answer, Chunk, Result, read_model
@@ -77,7 +77,9 @@ class Rig(ExitStack):
         folder = self.folder / os.urandom(4).hex()
         folder.mkdir()
         (folder / "target.npz").write_bytes(SECRET * 1000)
-        job = Job(domain, self.model, folder, {"target": folder / "target.npz"}, timeout, 10**9)
+        job = RoundJob(
+            domain, self.model, folder, {"target": folder / "target.npz"}, timeout, 10**9
+        )
         return job, self._threads.submit(runner.run, job, self.cancelled)
 
     def next_job(self):

@@ -12,8 +12,8 @@ from distributed import Client
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.runtime.data import load_windows, save_windows
 from edgeda.runtime.gateway.control import Control
-from edgeda.runtime.gateway.runner import Job, LocalRunner, RoundError
-from edgeda.runtime.manifest import read_manifest
+from edgeda.runtime.gateway.rounds.runner import LocalRunner, RoundError, RoundJob
+from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.prediction import evaluate
 from edgeda.runtime.remote.keys import Identity, Trusted
 from edgeda.runtime.remote.protocol import ROOT
@@ -138,7 +138,9 @@ def test_a_remote_round_gives_the_very_model_of_a_local_one(model, broker, tmp_p
         folder = tmp_path / name
         folder.mkdir()
         save_windows(folder / "target.npz", target)
-        job = Job("wrist", model, folder, {"target": folder / "target.npz"}, PATIENCE, 4 * 10**9)
+        job = RoundJob(
+            "wrist", model, folder, {"target": folder / "target.npz"}, PATIENCE, 4 * 10**9
+        )
         return runner.run(job, Event()), job.out
 
     with Site(tmp_path, broker) as site:

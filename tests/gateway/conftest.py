@@ -3,7 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from edgeda.firmware_bridge.transports.broker import Broker
-from edgeda.runtime.gateway import keeper, rounds
+from edgeda.runtime.gateway import writer
+from edgeda.runtime.gateway.rounds import scheduler
 from edgeda.runtime.gateway.server import Gateway
 from edgeda.runtime.gateway.settings import Settings
 from support.broker import until
@@ -76,8 +77,8 @@ class Live:
 
 @pytest.fixture
 def live(model, broker, tmp_path, monkeypatch):
-    monkeypatch.setattr(rounds, "LOOK_SECONDS", 0.03)
-    monkeypatch.setattr(keeper, "LISTEN_SECONDS", 0.02)
+    monkeypatch.setattr(scheduler, "LOOK_SECONDS", 0.03)
+    monkeypatch.setattr(writer, "LISTEN_SECONDS", 0.02)
     running = Live(model, broker, tmp_path / "edgeda-state")
     yield running
     running.stop()

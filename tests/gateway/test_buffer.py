@@ -6,10 +6,10 @@ from random import Random
 import numpy as np
 import pytest
 
-from edgeda.runtime.gateway import database
-from edgeda.runtime.gateway.folder import StateFolder
-from edgeda.runtime.variety import CELLS, Variety, choose, locate, summarise
-from edgeda.runtime.watch import BASELINE_WINDOWS, WATCHED, Watch, separate
+from edgeda.runtime.gateway.store import database
+from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.reservoir import CELLS, Reservoir, choose, locate, summarise
+from edgeda.runtime.gateway.store.watch import BASELINE_WINDOWS, WATCHED, Watch, separate
 from support.gateway import START, Sensor, Stepped
 from support.signals import samples
 
@@ -51,21 +51,21 @@ def test_a_new_state_gets_into_a_full_buffer():
 @pytest.mark.parametrize("seed", range(8))
 def test_the_slots_in_use_always_match_the_count_and_the_cap(seed):
     rng, random = np.random.default_rng(seed), Random(seed)
-    variety, used, capacity = Variety(), set(), 60
+    reservoir, used, capacity = Reservoir(), set(), 60
     for _ in range(40):
         points = rng.normal(0, rng.choice([0.05, 3]), (20, 6)).astype(np.float32)
-        for place in locate([variety] * 20, points, rng.integers(3, size=20).tolist()):
-            cell = variety.cell_for(*place)
+        for place in locate([reservoir] * 20, points, rng.integers(3, size=20).tolist()):
+            cell = reservoir.cell_for(*place)
             assert 0 <= cell < CELLS
-            if (slot := variety.admit(cell, capacity, random)) is not None:
+            if (slot := reservoir.admit(cell, capacity, random)) is not None:
                 used.add(slot)
         capacity = int(rng.integers(0, 100))
-        freed = variety.shrink(capacity, random)
+        freed = reservoir.shrink(capacity, random)
         assert used >= set(freed)
         used -= set(freed)
-        variety.relabel(dict(rng.integers(100, size=(rng.integers(60), 2)).tolist()))
-        variety = Variety.restore(variety.save())
-        assert len(used) == variety.count <= capacity
+        reservoir.relabel(dict(rng.integers(100, size=(rng.integers(60), 2)).tolist()))
+        reservoir = Reservoir.restore(reservoir.save())
+        assert len(used) == reservoir.count <= capacity
 
 
 def test_each_device_and_all_together_keep_to_their_caps(model):

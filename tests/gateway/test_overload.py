@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from edgeda.runtime.gateway.fleet import MAX_BACKLOG_BYTES
+from edgeda.runtime.gateway.serving.fleet import MAX_BACKLOG_BYTES
 from support.broker import needs_mosquitto, until
 from support.gateway import HOP, Sensor, balanced
 

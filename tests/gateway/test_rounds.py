@@ -9,7 +9,7 @@ import pytest
 
 from edgeda.core.errors import UsageError
 from edgeda.firmware_bridge.transports.broker import PASSWORD_VARIABLE
-from edgeda.runtime.gateway.runner import Job, LocalRunner, RoundError
+from edgeda.runtime.gateway.rounds.runner import LocalRunner, RoundError, RoundJob
 from edgeda.runtime.gateway.settings import Group
 from support.broker import until
 from support.gateway import START, Sensor, parsed
@@ -240,7 +240,7 @@ class Running(LocalRunner):
     ids=["slow", "greedy", "killed", "crashed", "mute"],
 )
 def test_a_round_that_goes_wrong_ends_with_its_reason(tmp_path, statement, timeout, reason):
-    job = Job("pump", tmp_path, tmp_path, {}, timeout, 100 * 10**6)
+    job = RoundJob("pump", tmp_path, tmp_path, {}, timeout, 100 * 10**6)
     with pytest.raises(RoundError, match=reason):
         Running(statement).run(job, threading.Event())
 
@@ -248,14 +248,14 @@ def test_a_round_that_goes_wrong_ends_with_its_reason(tmp_path, statement, timeo
 def test_a_round_runs_at_low_priority_and_without_the_password(tmp_path, monkeypatch):
     monkeypatch.setenv(PASSWORD_VARIABLE, "hunter2")
     statement = f"raise ValueError(os.nice(0), os.environ.get({PASSWORD_VARIABLE!r}))"
-    job = Job("pump", tmp_path, tmp_path, {}, 60, 10**9)
+    job = RoundJob("pump", tmp_path, tmp_path, {}, 60, 10**9)
     with pytest.raises(RoundError, match=rf"\({min(19, os.nice(0) + 10)}, None\)"):
         Running(statement).run(job, threading.Event())
 
 
 def test_a_round_ends_with_a_gateway_that_is_killed(serve, broker, tmp_path):
     prelude = """
-from edgeda.runtime.gateway.runner import LocalRunner
+from edgeda.runtime.gateway.rounds.runner import LocalRunner
 statement = "import os, time; os.symlink(str(os.getpid()), 'pid'); time.sleep(600)"
 LocalRunner.command = lambda *_: ["timeit", "-n1", statement]
 """

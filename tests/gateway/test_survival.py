@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgeda.runtime.gateway.buffer import load_buffer
 from edgeda.runtime.gateway.control import Control
-from edgeda.runtime.gateway.history import export_history
 from edgeda.runtime.gateway.status import read_status
+from edgeda.runtime.gateway.store.buffer import load_buffer
+from edgeda.runtime.gateway.store.history import export_history
 from support.broker import needs_mosquitto, until
 from support.gateway import HOP, START, STATUS, Sensor, parsed
 
@@ -190,12 +190,15 @@ def test_a_damaged_database_is_set_aside_and_never_deleted(serve, broker, runnin
 
 
 @pytest.mark.parametrize(
-    "victim", ["keeper.Keeper._follow_index", "rounds.Rounds._adapt", "judge.Judge.serve"]
+    "victim",
+    ["writer.Writer._follow_index", "scheduler.Rounds._adapt", "inference.Inference.serve"],
 )
 def test_a_dead_thread_ends_the_process(serve, broker, victim):
     prelude = f"""
 import os
-from edgeda.runtime.gateway import judge, keeper, rounds
+from edgeda.runtime.gateway.serving import inference
+from edgeda.runtime.gateway import writer
+from edgeda.runtime.gateway.rounds import scheduler
 works = {victim}
 {victim} = lambda *given: 1 / 0 if os.path.exists("now") else works(*given)
 """

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from edgeda.firmware_bridge.samples import Samples
-from edgeda.runtime.gateway import announcer
-from edgeda.runtime.gateway.lineup import Served
 from edgeda.runtime.gateway.records import Memory
+from edgeda.runtime.gateway.serving import publisher
+from edgeda.runtime.gateway.serving.loaded_models import Served
 from edgeda.runtime.model import Model
 from support.gateway import HOP, Sensor, Stepped, balanced, new_version
 
@@ -140,7 +140,7 @@ def test_each_burst_gets_one_verdict_and_hourly_silence_is_not_offline(gateway, 
     sensor = Sensor("battery")
     for burst, labels in enumerate(["nnn", "nnn", "nnn", "rnn", "wwn", "www"]):
         if burst == 2:
-            gateway.announcer.unsent.clear()
+            gateway.publisher.unsent.clear()
         names = {"n": "normal", "r": "rattle", "w": "wobble"}
         rows = np.concatenate([sensor.rows(names[letter], 4) for letter in labels])
         gateway.play(sensor.messages(rows, burst=burst if numbered else None))
@@ -163,11 +163,11 @@ def test_a_restart_does_not_forget_how_long_a_device_has_been_silent(gateway, pu
 
 
 def test_what_awaits_the_broker_is_bounded_and_the_newest_is_kept(gateway, pump, monkeypatch):
-    monkeypatch.setattr(announcer, "MAX_UNSENT", 10)
+    monkeypatch.setattr(publisher, "MAX_UNSENT", 10)
     for label in ["rattle", "normal"] * 8 + ["wobble"]:
         gateway.play(pump.messages(label, 6))
-    assert len(gateway.announcer.unsent) == 10
-    assert gateway.announcer.overflowed > 0
+    assert len(gateway.publisher.unsent) == 10
+    assert gateway.publisher.overflowed > 0
     assert gateway.said("pump", "state")[-2:] == ["normal", "wobble"]
 
 
@@ -208,8 +208,8 @@ def test_devices_that_share_a_batch_get_what_each_would_get_alone(model, seed):
         for label in ("normal", "rattle", "wobble")
     ]
     alone, together = Stepped(model), Stepped(model)
-    lineup = together.fleet.lineup
-    lineup.own["rattle"] = Served("v1", Model.load(model), None)
+    models = together.fleet.models
+    models.own["rattle"] = Served("v1", Model.load(model), None)
     for stream in streams:
         alone.play(stream)
         together.fleet.receive(stream, together.now)

@@ -7,9 +7,9 @@ from contextlib import suppress
 import pytest
 
 from edgeda.core.errors import ModelError, UsageError
-from edgeda.runtime.gateway.folder import StateFolder
-from edgeda.runtime.gateway.versions import BASE, Versions
-from edgeda.runtime.manifest import read_manifest
+from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.versions import BASE, Versions
+from edgeda.runtime.model_folder.manifest import read_manifest
 from support.gateway import Sensor, new_version, parsed
 
 

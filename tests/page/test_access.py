@@ -133,7 +133,7 @@ def test_serve_runs_the_page_and_logs_no_token(model_folder, broker, tmp_path, e
 
 def test_without_the_page_no_web_library_is_loaded():
     program = (
-        "import sys, edgeda.toolkit.cli.main, edgeda.toolkit.cli.device_text\n"
+        "import sys, edgeda.cli.main, edgeda.cli.device_text\n"
         "import edgeda.runtime.gateway.server\n"
         "assert not {'starlette', 'uvicorn', 'prometheus_client'} & set(sys.modules)"
     )

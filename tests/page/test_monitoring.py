@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from edgeda.runtime.gateway.control import Control
-from edgeda.runtime.gateway.home_assistant import Discovery
+from edgeda.runtime.gateway.serving.home_assistant import Discovery
 from edgeda.runtime.web import sharing
 from support.broker import until
 

@@ -5,8 +5,8 @@ import pytest
 
 from edgeda.core.errors import DataError, ModelError
 from edgeda.runtime import model as loader
-from edgeda.runtime.manifest import GRAPHS, MANIFEST, SERVED_FILES, VECTORS, checksum
 from edgeda.runtime.model import Model
+from edgeda.runtime.model_folder.manifest import GRAPHS, MANIFEST, SERVED_FILES, VECTORS, checksum
 from support.signals import labeled_windows
 
 

@@ -16,8 +16,8 @@ from edgeda.firmware_bridge.transports import Batch
 from edgeda.firmware_bridge.transports.replay import ReplayTransport
 from edgeda.firmware_bridge.transports.serial import SerialTransport
 from edgeda.runtime.data import load_windows, save_windows
-from edgeda.runtime.recorder import Recorder
-from edgeda.runtime.replay import Playback
+from edgeda.runtime.streaming.recorder import Recorder
+from edgeda.runtime.streaming.replay import Playback
 from support import forms, signals
 from support.broker import until
 from support.streams import Reader, rows_of
@@ -113,7 +113,7 @@ def test_record_reads_its_mapping_from_the_settings_and_ends_on_ctrl_c(broker, t
         f'[record]\nbroker = "{broker.url}"\ntopic = "lab/{{device}}"\nrate = 50\nunits = "g"\n'
         '[record.field]\nacc_x = "d.0"\nacc_y = "d.1"\nacc_z = "d.2"\n'
     )
-    command = [sys.executable, "-m", "edgeda.toolkit.cli", "record"]
+    command = [sys.executable, "-m", "edgeda.cli", "record"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as process:
         try:
@@ -150,7 +150,7 @@ class Script:
 def record(payloads, folder):
     with closing(Recorder(folder)) as recorder:
         recorder.step([Script(payloads)])
-    return recorder.takes["board"].path
+    return recorder.writers["board"].path
 
 
 @pytest.mark.parametrize("form", forms.MESSAGES)

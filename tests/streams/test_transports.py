@@ -13,8 +13,8 @@ from edgeda.firmware_bridge.transports.replay import ReplayTransport
 from edgeda.firmware_bridge.transports.serial import SerialTransport
 from edgeda.runtime.conditioning import Windower
 from edgeda.runtime.data import load_labeled
-from edgeda.runtime.recorder import Recorder
-from edgeda.runtime.replay import Playback, play_to_mqtt, play_to_serial
+from edgeda.runtime.streaming.recorder import Recorder
+from edgeda.runtime.streaming.replay import Playback, play_to_mqtt, play_to_serial
 from support.broker import LocalBroker, needs_mosquitto, until
 from support.signals import SIGNAL, samples
 from support.streams import Reader

@@ -10,7 +10,7 @@ from edgeda.core.signal import Signal
 from edgeda.runtime.model import Model
 from edgeda.runtime.scoring import macro_f1
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.demo_data import EXERCISES, Wearer, read_exercises
+from edgeda.toolkit.demo.exercises import EXERCISES, Wearer, read_exercises
 
 WATCH = Signal(tuple(f"{it}_{axis}" for it in ("acc", "gyro") for axis in "xyz"), 50.0, 128)
 BEARING = Signal(("vibration",), 12_000.0, 512)

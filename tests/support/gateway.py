@@ -16,13 +16,13 @@ from edgeda.firmware_bridge.encoders import encode_frame
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
-from edgeda.runtime.gateway.announcer import Announcer
-from edgeda.runtime.gateway.fleet import Fleet
-from edgeda.runtime.gateway.lineup import Lineup, Served
-from edgeda.runtime.gateway.runner import RoundError, Verdict
+from edgeda.runtime.gateway.rounds.runner import RoundError, Verdict
+from edgeda.runtime.gateway.serving.fleet import Fleet
+from edgeda.runtime.gateway.serving.loaded_models import LoadedModels, Served
+from edgeda.runtime.gateway.serving.publisher import Publisher
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.status import read_status
-from edgeda.runtime.gateway.versions import Index
+from edgeda.runtime.gateway.store.versions import Index
 from edgeda.runtime.model import Model
 from support.broker import until
 from support.signals import SIGNAL, samples
@@ -96,7 +96,7 @@ class Process:
 
     def __init__(self, folder, *arguments, prelude="", env=None):
         self.state, self._log = folder / "edgeda-state", folder / f"{uuid.uuid4().hex}.log"
-        program = f"{prelude}\nfrom edgeda.toolkit.cli.main import main\nmain()"
+        program = f"{prelude}\nfrom edgeda.cli.main import main\nmain()"
         command = [sys.executable, "-c", program, "serve", *map(str, arguments)]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=env)
@@ -156,9 +156,9 @@ class Stepped:
 
     def __init__(self, model, **settings):
         self.settings, self.now, self.predictions = Settings(**settings), 1000.0, []
-        self.announcer = Announcer(MqttClient(Broker()), self.predictions.extend)
+        self.publisher = Publisher(MqttClient(Broker()), self.predictions.extend)
         served = Served("v1", Model.load(model), self.settings.alarms)
-        self.fleet = Fleet(self.settings, Lineup(Index(), served), self.announcer)
+        self.fleet = Fleet(self.settings, LoadedModels(Index(), served), self.publisher)
 
     def play(self, messages):
         """Each message arrives as its last sample is taken."""
@@ -176,7 +176,7 @@ class Stepped:
             self.fleet.tick(self.now, True)
 
     def said(self, device, topic):
-        queued = self.announcer.unsent.values()
+        queued = self.publisher.unsent.values()
         return [payload.decode() for *key, payload in queued if key == [device, topic]]
 
     def events(self, device):

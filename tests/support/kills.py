@@ -22,15 +22,16 @@ from edgeda.firmware_bridge.encoders import encode_frame
 from edgeda.firmware_bridge.transports import wait
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
-from edgeda.runtime.gateway import keeper, rounds
-from edgeda.runtime.gateway.buffer import read_memories
-from edgeda.runtime.gateway.database import opened
-from edgeda.runtime.gateway.folder import StateFolder
+from edgeda.runtime.gateway import writer
+from edgeda.runtime.gateway.rounds import scheduler
 from edgeda.runtime.gateway.server import Gateway
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.status import read_status
-from edgeda.runtime.gateway.versions import Versions
-from edgeda.runtime.manifest import read_manifest, read_verified
+from edgeda.runtime.gateway.store.buffer import read_memories
+from edgeda.runtime.gateway.store.database import opened
+from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.versions import Versions
+from edgeda.runtime.model_folder.manifest import read_manifest, read_verified
 from support.gateway import Scripted, Sensor
 
 # While starting; while only serving; among rounds that never pause; at one step of a promotion.
@@ -46,7 +47,7 @@ def live(model, broker, state, moment, step):
         state=state, adapt=adapt, adapt_every=0, min_windows=1, device_buffer=10**8, keep_versions=3
     )
     if adapt:
-        rounds.LOOK_SECONDS = keeper.LISTEN_SECONDS = keeper.WRITE_SECONDS = 0.01
+        scheduler.LOOK_SECONDS = writer.LISTEN_SECONDS = writer.WRITE_SECONDS = 0.01
     gateway = Gateway(model, settings, broker=broker, runner=Scripted())
     if moment == "promoting":
         steps, fsync = itertools.count(), os.fsync

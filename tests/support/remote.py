@@ -12,8 +12,8 @@ from edgeda.firmware_bridge.transports.embedded import HOST, free_port
 from edgeda.runtime.data import load_labeled
 from edgeda.runtime.gateway.status import read_status
 from edgeda.runtime.remote.keys import Identity
-from edgeda.runtime.replay import Playback, play_to_mqtt, read_stretches
-from edgeda.toolkit.demo_data import Wearer, read_exercises, write_recordings
+from edgeda.runtime.streaming.replay import Playback, play_to_mqtt, read_stretches
+from edgeda.toolkit.demo.exercises import Wearer, read_exercises, write_recordings
 from support.broker import until
 
 HOP = 32
@@ -21,7 +21,7 @@ STREAMED_SHARE = 0.6
 # A module that is None in sys.modules cannot be found or imported.
 WITHOUT_TORCH = (
     "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'sklearn', 'distributed']))\n"
-    "from edgeda.toolkit.cli.main import main; main()"
+    "from edgeda.cli.main import main; main()"
 )
 
 
@@ -90,16 +90,14 @@ class Site(Processes):
 
     def start_worker(self, name, *flags):
         keys = ("--identity", "worker.key", "--gateway", "gateways")
-        self.start(
-            name, "-m", "edgeda.toolkit.cli", "worker", "--broker", self.broker.url, *keys, *flags
-        )
+        self.start(name, "-m", "edgeda.cli", "worker", "--broker", self.broker.url, *keys, *flags)
         self.wait_for_log(name, "Connected to")
         return self.started[name]
 
     def start_gateway(self, name, model, *flags, remote=True, torch=False):
         keys = ("--identity", f"gateways/{name}.key", "--worker", "worker.pub") if remote else ()
         self.start(
-            *(name, *(("-m", "edgeda.toolkit.cli") if torch else ("-c", WITHOUT_TORCH))),
+            *(name, *(("-m", "edgeda.cli") if torch else ("-c", WITHOUT_TORCH))),
             *("serve", model, "--mqtt", "--broker", self.broker.url, "--hop", HOP),
             *("--name", name, "--state", name, "--topic", _topic(name), *keys, *flags),
         )

@@ -12,7 +12,7 @@ from edgeda.runtime.data import save_windows
 from edgeda.toolkit.bench.jobs import local_executor, run_jobs
 from edgeda.toolkit.bench.suites import Tasks, load_domain, read_tasks
 from edgeda.toolkit.bench.summary import summarise
-from edgeda.toolkit.bench.trials import Outcome, Trial, plan, run_trial
+from edgeda.toolkit.bench.trials import Trial, TrialResult, plan, run_trial
 from edgeda.toolkit.datasets import rotated_moons
 
 
@@ -82,7 +82,7 @@ def test_mistakes_are_found_before_anything_runs(suite):
 def test_the_spread_is_over_seeds_of_the_mean_over_tasks():
     scores = {(0, "a"): 0.2, (0, "b"): 0.8, (1, "a"): 0.4, (1, "b"): 1.0}
     trials = [Trial("/set", ("s", target), "dann", seed) for seed, target in scores]
-    (row,) = summarise(trials, [Outcome(f1, 0, 0, 2) for f1 in scores.values()], by_task=False)
+    (row,) = summarise(trials, [TrialResult(f1, 0, 0, 2) for f1 in scores.values()], by_task=False)
     assert (row.macro_f1, row.spread, row.cpu_seconds) == pytest.approx((0.6, 0.1 * 2**0.5, 2))
 
 

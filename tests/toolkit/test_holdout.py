@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from edgeda.core.signal import Signal
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.holdout import sample, split
+from edgeda.toolkit.methods.holdout import sample, split
 
 WINDOW = 64
 

@@ -74,7 +74,7 @@ def test_a_mistake_gets_one_message_and_writes_nothing(arguments, cause, cli, tm
 
 def test_ctrl_c_leaves_nothing_behind(tmp_path):
     before = set(tmp_path.iterdir())
-    command = "-m edgeda.toolkit.cli train source.csv --method source-only --steps 50000"
+    command = "-m edgeda.cli train source.csv --method source-only --steps 50000"
     with subprocess.Popen(
         [sys.executable, *command.split()],
         cwd=tmp_path,

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgeda.core.signal import Indices
 from edgeda.runtime.conditioning import SourceProfile, window_faults
-from edgeda.runtime.variety import choose
+from edgeda.runtime.gateway.store.reservoir import choose
 from edgeda.runtime.windows import LabeledWindows, Windows
 
 # The teacher's cost is cubic in this, and more windows would not label any better.

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeda.core.signal import Indices
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.teacher import MIN_CLASS_WINDOWS, Evidence, Lesson, Predictor, recall
+from edgeda.toolkit.adaptation.teacher import MIN_CLASS_WINDOWS, Evidence, Lesson, Predictor, recall
 
 MIN_WINDOWS = 24
 _WINDOWS_A_CLASS = 6

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgeda.core.signal import Indices
-from edgeda.toolkit.teacher import UNLABELED, Lesson, Teacher
+from edgeda.toolkit.adaptation.teacher import UNLABELED, Lesson, Teacher
 
 # Healthy windows that spread wider than this many source classes are more than one state.
 _ONE_STATE = 1.6

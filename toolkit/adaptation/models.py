@@ -12,13 +12,13 @@ from edgeda.core.channels import class_key
 from edgeda.core.errors import DataError, ModelError, UsageError
 from edgeda.core.outputs import check_free, staged
 from edgeda.runtime.conditioning import check_plausible
-from edgeda.runtime.manifest import MANIFEST, Manifest
 from edgeda.runtime.model import Model
+from edgeda.runtime.model_folder.manifest import MANIFEST, Manifest
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation.field import Field
 from edgeda.toolkit.adaptation.rounds import run_round
 from edgeda.toolkit.exporting import export_run, load_run
-from edgeda.toolkit.methods.job import Job
+from edgeda.toolkit.methods.job import TrainingJob
 from edgeda.toolkit.recipes import parse_recipe
 from edgeda.toolkit.report.sections import add_export
 from edgeda.toolkit.report.training import write_report
@@ -96,7 +96,7 @@ def adapt(
         kind=recipe.kind or run.recipe.kind, encoder=recipe.encoder or run.recipe.encoder
     )
     origin = run.before or run.network
-    job = Job(run.source, run.holdout, (), recipe, seed, pick_device(device), progress)
+    job = TrainingJob(run.source, run.holdout, (), recipe, seed, pick_device(device), progress)
     with seeded(seed, job.threads):
         trainer = None if recipe.method == "auto" else METHODS[recipe.method]
         outcome = run_round(

@@ -8,26 +8,26 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeda.core.kinds import Kind, signal_kind
 from edgeda.export import export_model
 from edgeda.runtime.model import Model
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation import gate
 from edgeda.toolkit.adaptation.field import Field, split_labels
-from edgeda.toolkit.adaptation.syllabus import RefusedError, Syllabus, check, prepare
+from edgeda.toolkit.adaptation.pseudo_labels import PseudoLabels, RefusedError, check, prepare
+from edgeda.toolkit.adaptation.teacher import Predictor
 from edgeda.toolkit.adaptation.transplant import transplanted
-from edgeda.toolkit.holdout import sample
-from edgeda.toolkit.kinds import Kind, signal_kind
-from edgeda.toolkit.methods.job import Fitted, Job
+from edgeda.toolkit.methods.holdout import sample
+from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.methods.student import FIELD_STEPS, study
 from edgeda.toolkit.networks import Network
-from edgeda.toolkit.teacher import Predictor
 
 _REPLAYED = 4096
 _REMEMBERED = 512
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RoundResult:
     """`fitted` is None when nothing should change. `taught` are the windows that it learned."""
 
     reason: str
@@ -36,13 +36,13 @@ class Outcome:
 
 
 def run_round(
-    job: Job,
+    job: TrainingJob,
     origin: Network,
     current: Predictor,
     field: Field,
-    method: Callable[[Job], Fitted] | None = None,
+    method: Callable[[TrainingJob], Fitted] | None = None,
     gated: bool = True,
-) -> Outcome:
+) -> RoundResult:
     """Try to improve on `current`, starting from the source model `origin`.
 
     `method` trains a new network in place of the teacher's student. `gated=False` is for
@@ -51,32 +51,32 @@ def run_round(
     kind = signal_kind(origin.spec.signal, job.recipe.kind)
     given, checked = split_labels(field.labels) if field.labels else (None, None)
     try:
-        syllabus = prepare(job, kind, replace(field, labels=given), origin, current, gated)
-        target = syllabus.taught.windows
+        pseudo_labels = prepare(job, kind, replace(field, labels=given), origin, current, gated)
+        target = pseudo_labels.taught.windows
         if method is None:
             network = copy.deepcopy(origin).to(job.device)
-            parts = _parts(job, kind, syllabus, field, current)
+            parts = _parts(job, kind, pseudo_labels, field, current)
             history = study(job, network, kind, parts, FIELD_STEPS)
             fitted = Fitted(network, history, origin)
         else:
             fitted = method(replace(job, unlabeled=(*field.via, target)))
-            syllabus = replace(syllabus, mounting=0)
+            pseudo_labels = replace(pseudo_labels, mounting=0)
         if gated:
             candidate = _as_int8(fitted.network, job.source, target)
             if checked:
                 check(gate.against_labels(checked, candidate, current, field.recognised))
-            _judge(job, origin, candidate, current, field, syllabus)
+            _judge(job, origin, candidate, current, field, pseudo_labels)
     except RefusedError as refusal:
-        return Outcome(str(refusal))
-    return Outcome(syllabus.reason, fitted, target)
+        return RoundResult(str(refusal))
+    return RoundResult(pseudo_labels.reason, fitted, target)
 
 
 def _parts(
-    job: Job, kind: Kind, syllabus: Syllabus, field: Field, current: Predictor
+    job: TrainingJob, kind: Kind, pseudo_labels: PseudoLabels, field: Field, current: Predictor
 ) -> list[tuple[LabeledWindows, float]]:
     """What the student trains on, with each part's share. Replay fills in for unseen classes."""
-    taught = syllabus.taught
-    replay = syllabus.as_field(sample(job.source, _REPLAYED, job.seed))
+    taught = pseudo_labels.taught
+    replay = pseudo_labels.as_field(sample(job.source, _REPLAYED, job.seed))
     unseen = replay.take(np.flatnonzero(~np.isin(replay.y, taught.y)))
     lacking = len(np.unique(unseen.y)) / len(np.unique(replay.y))
     parts = [(taught, 2.3 - 1.5 * lacking), (replay, 1.0), (unseen, lacking)]
@@ -107,20 +107,20 @@ def _as_int8(network: Network, source: LabeledWindows, target: Windows) -> Predi
 
 
 def _judge(
-    job: Job,
+    job: TrainingJob,
     origin: Network,
     candidate: Predictor,
     current: Predictor,
     field: Field,
-    syllabus: Syllabus,
+    pseudo_labels: PseudoLabels,
 ) -> None:
-    taught = syllabus.taught
+    taught = pseudo_labels.taught
     check(gate.unfaithful(taught, candidate, current, field.recognised))
     # A hold-out can lack a small class; the source never does.
     complete = np.array_equal(np.unique(job.holdout.y), np.unique(job.source.y))
     known = sample(job.holdout if complete else job.source, _REMEMBERED)
-    before = syllabus.names[origin.predict(known.windows.x)[0].argmax(axis=1)]
-    check(gate.forgetful(syllabus.as_field(known), before, taught.y, candidate))
+    before = pseudo_labels.names[origin.predict(known.windows.x)[0].argmax(axis=1)]
+    check(gate.forgetful(pseudo_labels.as_field(known), before, taught.y, candidate))
     if field.earlier:
         earlier = _as_labelled(field.earlier, current, taught.classes)
         if earlier := earlier.take(np.flatnonzero(~np.isin(earlier.y, taught.y))):

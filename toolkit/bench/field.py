@@ -10,8 +10,8 @@ import numpy as np
 
 from edgeda.core.errors import DataError, UsageError
 from edgeda.core.signal import Floats, Indices
-from edgeda.runtime.manifest import normal_class
 from edgeda.runtime.model import Model
+from edgeda.runtime.model_folder.manifest import normal_class
 from edgeda.runtime.scoring import macro_f1
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation.models import adapt

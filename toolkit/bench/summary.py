@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 
 import msgspec
 
-from edgeda.toolkit.bench.trials import Outcome, Trial
+from edgeda.toolkit.bench.trials import Trial, TrialResult
 
 MEAN = "mean"
 
@@ -26,11 +26,11 @@ class Row(msgspec.Struct, frozen=True):
     cpu_seconds: float
 
 
-def summarise(trials: Sequence[Trial], outcomes: Sequence[Outcome], by_task: bool) -> list[Row]:
+def summarise(trials: Sequence[Trial], outcomes: Sequence[TrialResult], by_task: bool) -> list[Row]:
     """A row for each set and method, after one for each of its tasks if `by_task`."""
     folders = list(dict.fromkeys(trial.folder for trial in trials))
     ambiguous = len({Path(folder).name for folder in folders}) < len(folders)
-    groups: dict[tuple[str, str, str], dict[int, list[Outcome]]] = {}
+    groups: dict[tuple[str, str, str], dict[int, list[TrialResult]]] = {}
     for trial, outcome in zip(trials, outcomes, strict=True):
         for task in (":".join(trial.task), MEAN) if by_task else (MEAN,):
             key = trial.folder, task, trial.method

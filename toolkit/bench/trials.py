@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from edgeda.core.errors import EdgedaError, UsageError
-from edgeda.runtime.manifest import Precision
 from edgeda.runtime.model import Model
+from edgeda.runtime.model_folder.manifest import Precision
 from edgeda.runtime.scoring import Scores, score
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.bench.suites import TASKS, domain_file, load_domain, load_unlabeled, read_tasks
@@ -38,7 +38,7 @@ class Trial(msgspec.Struct, frozen=True):
     stamp: str = ""
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class TrialResult(msgspec.Struct, frozen=True):
     """`cpu_seconds` covers training alone, on one thread."""
 
     macro_f1: float
@@ -100,7 +100,7 @@ def unlabeled_domain(folder: Path, domain: str, like: LabeledWindows, seed: int)
     return Windows(np.random.default_rng(seed).permutation(windows.x), windows.signal)
 
 
-def run_trial(trial: Trial) -> Outcome:
+def run_trial(trial: Trial) -> TrialResult:
     use_one_thread()
     folder = Path(trial.folder)
     recipe, (first, *rest) = _route(trial.method, trial.task)
@@ -119,7 +119,7 @@ def run_trial(trial: Trial) -> Outcome:
     except EdgedaError as error:
         where = f"{folder.name} {':'.join(trial.task)}, {trial.method}"
         raise type(error)(f"{where}: {error.message}", error.hint) from error
-    return Outcome(int8.macro_f1, int8.accuracy, full.macro_f1, seconds)
+    return TrialResult(int8.macro_f1, int8.accuracy, full.macro_f1, seconds)
 
 
 def use_one_thread() -> None:

@@ -1,1 +1,1 @@
-"""Training methods. Each is a function from a `Job` to a `Fitted`, listed in `training.METHODS`."""
+"""Training methods: functions from a `TrainingJob` to a `Fitted`, listed in `training.METHODS`."""

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgeda.core.kinds import Kind
 from edgeda.core.signal import Signal
-from edgeda.toolkit.kinds import Kind
 from edgeda.toolkit.methods.views import Turn
 
 _TILT = 0.25  # radians

@@ -8,11 +8,11 @@ from torch.nn import functional
 
 from edgeda.toolkit.losses import contrastive
 from edgeda.toolkit.losses.alignment import adversarial
-from edgeda.toolkit.methods.job import Fitted, Job
+from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.methods.views import Views
 from edgeda.toolkit.networks import Network
 from edgeda.toolkit.networks.heads import new_head
-from edgeda.toolkit.recipes import Part
+from edgeda.toolkit.recipes import DarsdPart
 from edgeda.toolkit.trainer import Batch, Domains, Method, Schedule
 
 BASIS = 24
@@ -51,7 +51,7 @@ class Darsd(Method):
     prototypes: Tensor
 
     def __init__(
-        self, network: Network, without: Collection[Part] = (), augment: bool = False
+        self, network: Network, without: Collection[DarsdPart] = (), augment: bool = False
     ) -> None:
         super().__init__(network)
         self.views, self.augment = Views(network.spec.signal), augment
@@ -103,7 +103,7 @@ class Darsd(Method):
         self.network.calibrate(domains.unlabeled[-1])
 
 
-def darsd(job: Job) -> Fitted:
+def darsd(job: TrainingJob) -> Fitted:
     without = job.recipe.without
     network = job.network(basis=0 if "basis" in without else BASIS, head="wide")
     method = Darsd(network, without, job.recipe.augment)

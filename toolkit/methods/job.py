@@ -17,7 +17,7 @@ _FRONT_WINDOWS = 4096
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """`source` excludes `holdout`. `unlabeled` is via..., then the target; it may be empty.
 
     `encoder` is the user's own module. Torch is already seeded when a method runs.

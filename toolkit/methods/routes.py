@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgeda.toolkit.losses import alignment
-from edgeda.toolkit.methods.job import Fitted, Job
+from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.networks import Network
 from edgeda.toolkit.networks.heads import new_head
 from edgeda.toolkit.recipes import Alignment
@@ -67,19 +67,19 @@ class Aligned(Method):
         self.network.calibrate(domains.unlabeled[-1])
 
 
-def two_stage(job: Job) -> Fitted:
+def two_stage(job: TrainingJob) -> Fitted:
     """Every link of the chain at once, through one encoder."""
     network = job.plain_network()
     method = Aligned(network, job.recipe.align, len(job.unlabeled))
     return Fitted(network, job.fit(method, job.domains(), Schedule()))
 
 
-def direct(loss: Alignment, job: Job) -> Fitted:
+def direct(loss: Alignment, job: TrainingJob) -> Fitted:
     """The source against the target: a chain of one link."""
     return two_stage(replace(job, recipe=job.recipe.changed(align=loss)))
 
 
-def step_by_step(job: Job) -> Fitted:
+def step_by_step(job: TrainingJob) -> Fitted:
     """One link at a time. Each domain, pseudo-labelled, is the source of the next link."""
     network, chain = job.plain_network(), job.domains()
     source, labels, trust = chain.source, chain.labels, None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 from torch.nn import functional
 
-from edgeda.toolkit.methods.job import Fitted, Job
+from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.trainer import Batch, Method, Schedule
 
 
@@ -15,7 +15,7 @@ class SourceOnly(Method):
         return {"task": functional.cross_entropy(logits, batch.labels)}
 
 
-def source_only(job: Job) -> Fitted:
+def source_only(job: TrainingJob) -> Fitted:
     network = job.plain_network()
     domains = replace(job, unlabeled=()).domains()
     return Fitted(network, job.fit(SourceOnly(network), domains, Schedule()))

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from edgeda.core.kinds import Kind
 from edgeda.runtime.windows import LabeledWindows
-from edgeda.toolkit.kinds import Kind
 from edgeda.toolkit.methods.augment import Augment
-from edgeda.toolkit.methods.job import Job
+from edgeda.toolkit.methods.job import TrainingJob
 from edgeda.toolkit.networks import Network
 from edgeda.toolkit.trainer import Batch, Domains, History, Method, Schedule
 
@@ -44,7 +44,7 @@ class Student(Method):
 
 
 def study(
-    job: Job,
+    job: TrainingJob,
     network: Network,
     kind: Kind,
     parts: Sequence[tuple[LabeledWindows, float]],

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from edgeda.core.kinds import sensor_axes
 from edgeda.core.signal import Signal
-from edgeda.toolkit.kinds import sensor_axes
 from edgeda.toolkit.networks.front import Front
 
 # Vigorous and faint movement differ a hundredfold; this leaves a factor of four between them.

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from edgeda.runtime.manifest import GRAPHS, Manifest
+from edgeda.runtime.model_folder.manifest import GRAPHS, Manifest
 from edgeda.runtime.scoring import Scores
 from edgeda.toolkit.report import charts
 from edgeda.toolkit.report.page import REPORT, add_section, cells, facts, paragraph, table

@@ -15,9 +15,15 @@ from threading import Event
 
 import msgspec
 
-from edgeda.runtime.gateway.runner import Job, LocalRunner, RoundError, Verdict, start_confined
-from edgeda.runtime.manifest import read_manifest
-from edgeda.runtime.remote.parcel import Files, write_files
+from edgeda.runtime.gateway.rounds.runner import (
+    LocalRunner,
+    RoundError,
+    RoundJob,
+    Verdict,
+    start_confined,
+)
+from edgeda.runtime.model_folder.manifest import read_manifest
+from edgeda.runtime.remote.chunks import Files, write_files
 from edgeda.runtime.remote.protocol import DATA_FOLDER, MODEL_FOLDER, read_model
 from edgeda.toolkit.worker.warm import Reply
 
@@ -87,7 +93,7 @@ class Adapter:
         with _scratch() as folder:
             write_files(files, folder)
             data = {path.stem: path for path in sorted((folder / DATA_FOLDER).glob("*.npz"))}
-            job = Job("", folder / MODEL_FOLDER, folder, data, limits.timeout, limits.memory)
+            job = RoundJob("", folder / MODEL_FOLDER, folder, data, limits.timeout, limits.memory)
             if read_manifest(job.model).version != parent:
                 raise RoundError("The job's model is not the parent version that it names.")
             _, *arguments = LocalRunner(limits.threads).command(job)

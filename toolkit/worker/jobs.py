@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from edgeda.core.errors import EdgedaError
-from edgeda.runtime.remote.parcel import Assembly, Content, Files, Parcel
+from edgeda.runtime.remote.chunks import Assembly, ChunkedFiles, Content, Files
 from edgeda.runtime.remote.protocol import LONGEST_REASON, MODEL_FOLDER, Request
 from edgeda.toolkit.worker.pools import Pool
 
@@ -35,7 +35,7 @@ class RemoteJob:
     future: Future[tuple[str, Files | None]] | None = None
     reason: str | None = None
     failed: bool = False
-    model: Parcel | None = None
+    model: ChunkedFiles | None = None
 
 
 class Jobs:
@@ -58,7 +58,7 @@ class Jobs:
         job.heard = time.monotonic()
         if not (job.assembly or job.future) and job.reason is None and self._has_room(job):
             try:
-                job.assembly = Assembly(request.parcel, self._cache)
+                job.assembly = Assembly(request.upload, self._cache)
             except EdgedaError as error:
                 self._fail(job, str(error))
         return job
@@ -109,7 +109,7 @@ class Jobs:
     def _conclude(self, job: RemoteJob, future: Future[tuple[str, Files | None]]) -> None:
         try:
             reason, model = future.result()
-            job.model = None if model is None else Parcel(model, job.request.parcel.chunk)
+            job.model = None if model is None else ChunkedFiles(model, job.request.upload.chunk)
         except Exception as error:  # No job, however it fails, may end the worker.
             self._fail(job, str(error) if isinstance(error, EdgedaError) else repr(error))
             return

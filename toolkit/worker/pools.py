@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 from edgeda.core.errors import require_extra
-from edgeda.runtime.remote.parcel import Files
-from edgeda.toolkit.cluster import connect
+from edgeda.runtime.remote.chunks import Files
 from edgeda.toolkit.worker.adapter import Adapter, Limits, adapt_on_cluster
+from edgeda.toolkit.worker.cluster import connect
 
 # Each process that uses a GPU holds memory there.
 _SHARING_A_GPU = 4

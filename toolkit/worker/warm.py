@@ -21,7 +21,7 @@ class Reply(msgspec.Struct):
 
 
 def _run(arguments: list[str]) -> Reply:
-    from edgeda.toolkit.cli.main import app
+    from edgeda.cli.main import app
 
     try:
         with redirect_stdout(io.StringIO()) as output:

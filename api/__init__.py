@@ -1,0 +1,80 @@
+"""Activity and fault classifiers that adapt to a new person or machine without labels.
+
+Each name loads on first use, so `import edgeda` is instant and never imports torch.
+
+Example:
+    ```python
+    import edgeda
+
+    run = edgeda.train("lab/", target="field/")
+    edgeda.export_run(run, "model")
+    print(edgeda.evaluate("model", "later.csv").macro_f1)
+    ```
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from edgeda.core.errors import EdgedaError
+    from edgeda.core.signal import Signal
+    from edgeda.runtime.data import load_labeled, load_windows
+    from edgeda.runtime.gateway.server import Gateway
+    from edgeda.runtime.model import Model
+    from edgeda.runtime.prediction import evaluate, predict
+    from edgeda.runtime.windows import LabeledWindows, Windows
+    from edgeda.toolkit.adaptation.models import adapt
+    from edgeda.toolkit.exporting import export_run
+    from edgeda.toolkit.training import train
+
+    __version__: str
+
+_HOMES = {
+    "EdgedaError": "core.errors",
+    "Gateway": "runtime.gateway.server",
+    "LabeledWindows": "runtime.windows",
+    "Model": "runtime.model",
+    "Signal": "core.signal",
+    "Windows": "runtime.windows",
+    "adapt": "toolkit.adaptation.models",
+    "evaluate": "runtime.prediction",
+    "export_run": "toolkit.exporting",
+    "load_labeled": "runtime.data",
+    "load_windows": "runtime.data",
+    "predict": "runtime.prediction",
+    "train": "toolkit.training",
+}
+
+__all__ = [
+    "EdgedaError",
+    "Gateway",
+    "LabeledWindows",
+    "Model",
+    "Signal",
+    "Windows",
+    "__version__",
+    "adapt",
+    "evaluate",
+    "export_run",
+    "load_labeled",
+    "load_windows",
+    "predict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("edgeda")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'edgeda' has no attribute {name!r}")
+    if _HOMES[name].startswith("toolkit"):
+        from edgeda.core.errors import require_extra
+
+        require_extra("train", "torch", "onnx", "safetensors", "scipy")
+    value = globals()[name] = getattr(import_module(f"edgeda.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

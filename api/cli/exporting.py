@@ -1,0 +1,95 @@
+"""`edgeda export`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from edgeda.export.timing import Footprint
+    from edgeda.runtime.model_folder.manifest import Manifest, Precision
+
+
+def export(
+    run: Annotated[
+        Path | None, typer.Argument(help="A training run. [default: the newest in ./runs]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The model folder. [default: a new one in ./models]")
+    ] = None,
+    normal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CLASS",
+            help="The class that means all is well; every other is then an alarm. "
+            "[default: one named normal, healthy or ok]",
+        ),
+    ] = None,
+    training_data: Annotated[
+        bool,
+        typer.Option(help="Keep the weights and sample of training data that re-adaptation needs."),
+    ] = True,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Turn a training run into a checked folder of int8 and float ONNX graphs."""
+    import msgspec
+
+    from edgeda import workspace
+    from edgeda.core.errors import require_extra
+    from edgeda.core.outputs import check_free
+    from edgeda.runtime.model_folder.manifest import MANIFEST, RUN_FOLDER
+
+    require_extra("train", "torch", "onnx", "safetensors")
+    run = run or workspace.newest_run()
+    out = out or workspace.new_output(workspace.MODELS)
+    check_free(out, overwrite, MANIFEST)
+    print(f"Exporting {run}.", file=sys.stderr)
+
+    from edgeda.export.timing import measure
+    from edgeda.toolkit.exporting import export_run, load_run
+    from edgeda.toolkit.report.sections import add_export
+
+    trained, earlier = load_run(run)
+    manifest = export_run(
+        trained,
+        out,
+        normal=normal or (earlier.normal if earlier else None),
+        lineage=earlier.lineage if earlier else None,
+        with_run=training_data,
+        overwrite=overwrite,
+    )
+    add_export(out, manifest, run)
+    footprints = measure(out)
+    if as_json:
+        facts = {"model": str(out), "version": manifest.version, "checks": manifest.checks}
+        print(msgspec.json.encode({**facts, **footprints}).decode())
+    else:
+        print(_summary(out, manifest, footprints))
+    print(
+        f"{out / RUN_FOLDER} contains training data, which re-adaptation needs. "
+        "Pass --no-training-data to leave it out."
+        if training_data
+        else "This model holds no training data, and so cannot re-adapt.",
+        file=sys.stderr,
+    )
+
+
+def _summary(out: Path, manifest: "Manifest", footprints: "dict[Precision, Footprint]") -> str:
+    checks = manifest.checks
+    lines = [
+        f"Model {manifest.version} is in {out}",
+        f"{'graph':<6}{'size':>10}{'one window':>13}{'in a batch of 32':>19}",
+        *(
+            f"{name:<6}{it.bytes / 1000:>7.0f} KB{it.single_us:>10.0f} µs{it.batched_us:>16.1f} µs"
+            for name, it in footprints.items()
+        ),
+        f"float is within {checks.float_error:.0e} of torch in probability",
+        f"int8 agrees with float on {checks.agreement:.1%} of {checks.windows} windows",
+    ]
+    if checks.float_layers:
+        lines.append(f"kept in float for that: {', '.join(checks.float_layers)}")
+    if manifest.normal:
+        lines.append(f"'{manifest.normal}' is the normal class, and every other is an alarm")
+    return "\n".join(lines)

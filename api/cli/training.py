@@ -1,0 +1,180 @@
+"""`edgeda train`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgeda.cli.reading import reads_data
+
+if TYPE_CHECKING:
+    from edgeda.runtime.data import ReadOptions
+    from edgeda.toolkit.runs import Run
+
+_OWN = "[default: the method's own]"
+
+
+@reads_data
+def train(
+    source: Annotated[
+        Path, typer.Argument(help="Labelled data: a recording, a folder of them, or an npz.")
+    ],
+    target: Annotated[
+        Path | None, typer.Option(help="Data to adapt to. Its labels are never read.")
+    ] = None,
+    via: Annotated[
+        list[Path] | None,
+        typer.Option(help="Repeatable: unlabeled data between source and target, in order."),
+    ] = None,
+    method: Annotated[
+        str,
+        typer.Option(
+            help="auto, source-only, darsd, dann, coral, dan, jdot, two-stage or step-by-step. "
+            "Only auto checks that adapting did no harm."
+        ),
+    ] = "auto",
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder. [default: a new one in ./runs]")
+    ] = None,
+    window: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="SAMPLES", help="[default: 128, or 2048 above 1 kHz]"),
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="The model's rate. [default: the source's]")
+    ] = None,
+    hop: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="SAMPLES", help="Between windows. [default: half a window]"),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    kind: Annotated[
+        str | None,
+        typer.Option(help="For auto: motion, vibration or other. [default: by rate and channels]"),
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(help="compact, tcn (the DARSD paper's) or mlp. [default: by window length]"),
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help=_OWN)] = None,
+    batch: Annotated[int | None, typer.Option(help=f"Windows from each domain. {_OWN}")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help=_OWN)] = None,
+    precision: Annotated[
+        str | None,
+        typer.Option(help="The encoder's, in training: float32 or bfloat16. [default: by device]"),
+    ] = None,
+    holdout: Annotated[
+        float | None, typer.Option(help="The source's share kept out of training. [default: 0.15]")
+    ] = None,
+    align: Annotated[
+        str | None,
+        typer.Option(help="For two-stage and step-by-step: dann (the default), coral, dan, jdot."),
+    ] = None,
+    without: Annotated[
+        list[str] | None, typer.Option(help="Repeatable, for darsd: basis, adv, self or anti.")
+    ] = None,
+    augment: Annotated[
+        bool, typer.Option("--augment", help="For darsd: train on random views of the source.")
+    ] = False,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Pick the learning rate by reverse validation.")
+    ] = False,
+    candidate: Annotated[
+        list[str] | None,
+        typer.Option(help="Repeatable: tune among these instead, as in dann:steps=800,batch=16."),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    *,
+    options: "ReadOptions",
+) -> None:
+    """Train a classifier on labelled data, and adapt it to unlabeled data from elsewhere."""
+    from edgeda import workspace
+    from edgeda.core.errors import UsageError, require_extra
+    from edgeda.core.outputs import check_free, staged
+    from edgeda.runtime.conditioning import check_plausible, profile_source
+    from edgeda.runtime.data import load_labeled, load_windows
+    from edgeda.toolkit.recipes import Recipe, parse_recipe
+
+    require_extra("train", "torch", "safetensors", "scipy")
+    settings = {
+        "kind": kind,
+        "encoder": encoder,
+        "steps": steps,
+        "batch": batch,
+        "learning_rate": learning_rate,
+        "precision": precision,
+        "holdout": holdout,
+        "align": align,
+        "without": without or None,
+        "augment": augment,
+    }
+    given = Recipe().changed(**{key: value for key, value in settings.items() if value is not None})
+    recipe = parse_recipe(method, given)
+    candidates = [parse_recipe(text, given) for text in candidate or ()]
+    if target is None and (via or tune or candidates):
+        raise UsageError(
+            "--via and --tune need a target to adapt to.", "Give unlabeled data with --target."
+        )
+    labelled = load_labeled(source, window=window, rate=rate, hop=hop, options=options)
+    signal = labelled.windows.signal
+    paths = [*(via or ()), target] if target else []
+    chain = [load_windows(path, signal, hop=hop, options=options) for path in paths]
+    for windows in chain:
+        check_plausible(windows, profile_source(labelled.windows.x, signal))
+
+    from edgeda.toolkit import training, tuning
+    from edgeda.toolkit.report.training import write_report
+    from edgeda.toolkit.runs import MARKER
+
+    if out:
+        check_free(out, overwrite, MARKER)
+    if tune or candidates:
+        run = tuning.train_best(
+            labelled,
+            chain[-1],
+            candidates or tuning.learning_rates(recipe),
+            via=chain[:-1],
+            seed=seed,
+            device=device,
+            progress=True,
+        )
+    else:
+        run = training.train(
+            labelled,
+            chain[-1] if chain else None,
+            via=chain[:-1],
+            method=recipe,
+            seed=seed,
+            device=device,
+            progress=True,
+        )
+    out = out or workspace.new_output(workspace.RUNS)
+    with staged(out, overwrite, MARKER) as folder:
+        run.save(folder)
+        report = write_report(run, folder, {"source": source.name})
+    _announce(run, out, out / report.name, as_json)
+
+
+def _announce(run: "Run", out: Path, report: Path, as_json: bool) -> None:
+    import msgspec
+
+    from edgeda.runtime.scoring import macro_f1
+
+    held, score = run.holdout, None
+    if held:
+        network = run.network.for_domain(run.source.windows.x)
+        score = macro_f1(held.y, network.predict(held.windows.x)[0].argmax(axis=1))
+    for note in run.notes:
+        print(note, file=sys.stderr)
+    if as_json:
+        found = {"run": str(out), "report": str(report), "method": str(run.recipe)}
+        more = {"classes": run.classes, "source_holdout_macro_f1": score, "notes": run.notes}
+        print(msgspec.json.encode({**found, **more}).decode())
+        return
+    print(f"Trained {run.recipe} on {len(run.classes)} classes. The run is in {out}")
+    if score is not None:
+        print(f"Macro-F1 on {len(held)} held-out source windows: {score:.3f}")
+    print(f"Report: {report}")

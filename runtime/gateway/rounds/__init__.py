@@ -1,0 +1,1 @@
+"""When to adapt, on what data, and where."""

@@ -1,0 +1,1 @@
+"""The hot path: devices, inference, debouncing and publishing."""

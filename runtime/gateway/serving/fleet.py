@@ -1,0 +1,250 @@
+"""The devices: who is there, whose turn it is, and who has gone silent."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from edgeda.firmware_bridge.batch import Rejected
+from edgeda.firmware_bridge.samples import Samples
+from edgeda.runtime.conditioning import Cut
+from edgeda.runtime.gateway.records import Counts, Memory
+from edgeda.runtime.gateway.serving.collector import Collector
+from edgeda.runtime.gateway.serving.device import SILENT_INTERVALS, Device
+from edgeda.runtime.gateway.serving.inference import Inference
+from edgeda.runtime.gateway.serving.loaded_models import LoadedModels
+from edgeda.runtime.gateway.serving.publisher import Publisher
+from edgeda.runtime.gateway.settings import Settings
+from edgeda.runtime.gateway.store.reservoir import Reservoir
+from edgeda.runtime.gateway.store.versions import BASE
+
+log = logging.getLogger("edgeda.gateway")
+
+BATCH_VALUES = 64 * 1024
+TURN_MESSAGES = 64
+TURN_WINDOWS = 32
+MESSAGE_OVERHEAD = 400
+# Past this backlog nothing more is read, so the broker holds it instead. If that goes on for
+# longer than catching up would, a device that is far behind by itself loses its newest messages
+# rather than hold up those who are not.
+MAX_BACKLOG_BYTES = 16 * 10**6
+FLOOD_BYTES = 2 * 10**6
+FLOOD_SECONDS = 5.0
+# At --max-devices, a silent id that gave fewer windows than this makes room.
+STRAY_WINDOWS = 16
+
+
+class Fleet:
+    def __init__(self, settings: Settings, models: LoadedModels, publisher: Publisher) -> None:
+        signal = models.base.model.manifest.signal
+        values = len(signal.channels) * signal.window
+        self.devices: dict[str, Device] = {}
+        self.models = models
+        self.publisher = publisher
+        self.collector = Collector(settings, values)
+        self.inference = Inference(publisher, self.collector, settings.stopped_below)
+        self.rejected: Counter[str] = Counter()
+        self.departed = Counts()
+        self.evicted: list[str] = []
+        self.behind: dict[Device, None] = {}
+        self._settings = settings
+        self._batch = max(1, BATCH_VALUES // values)
+        self._backlog_bytes = 0
+        self._relaxed_at = time.monotonic()
+        self._shedding = False
+        self._crowded = False
+
+    @property
+    def accepting(self) -> bool:
+        return self._backlog_bytes < MAX_BACKLOG_BYTES
+
+    def restore(self, memories: Iterable[Memory], shift: float, now: float) -> None:
+        """Match a database that has just been opened, which may be in mid-service."""
+        self.collector.settle(time.time())
+        self.collector.rows.clear()
+        self.collector.changed.update(self.devices.values())
+        for device in self.devices.values():
+            device.reservoir, device.new_windows = Reservoir(), 0
+        for memory in memories:
+            device = self.devices.get(memory.status.id) or self._add(memory.status.id, now)
+            device.restore(memory, shift)
+            if memory.status.model != device.served.name:
+                self._switched(device, now)
+
+    def receive(self, messages: Sequence[Samples], now: float) -> None:
+        devices, behind, wall = self.devices, self.behind, time.time()
+        # Shorter pauses cannot make a device's usual interval matter.
+        pause = self._settings.offline_after / SILENT_INTERVALS
+        for samples in messages:
+            name = samples.device or ""
+            device = devices.get(name) or self._admit(name, len(samples.values), now)
+            if device is None:
+                continue
+            silence = now - device.seen
+            if silence > pause or (silence > 1 and samples.burst != device.burst):
+                device.resume(now)
+            device.seen, device.last_seen = now, wall
+            if not device.online:
+                self._set_online(device, True)
+            if device.backlog_bytes > FLOOD_BYTES and self._must_shed():
+                device.shed += len(samples.values)
+                message = "It sends faster than the gateway can serve, so samples are dropped."
+                self.publisher.complain(device, "sensor_fault", "overload", message, now)
+                continue
+            size = samples.values.nbytes + MESSAGE_OVERHEAD
+            device.backlog.append((samples, now))
+            device.backlog_bytes += size
+            self._backlog_bytes += size
+            behind[device] = None
+
+    def reject(self, rejected: Iterable[Rejected]) -> None:
+        for message in rejected:
+            self.rejected[message.reason] += 1
+            if message.reason != "retained":
+                log.warning("Bad message from %s: %s", message.device or "?", message.detail)
+
+    def serve(self, now: float) -> None:
+        """Give every device with a backlog one turn."""
+        waiting, self.behind = self.behind, {}
+        cuts: list[tuple[Device, Cut]] = []
+        windows = 0
+        for device in waiting:
+            backlog, push = device.backlog, device.windower.push
+            turn_ends, freed = windows + TURN_WINDOWS, 0
+            for _ in range(TURN_MESSAGES):
+                samples, arrived = backlog.popleft()
+                freed += samples.values.nbytes + MESSAGE_OVERHEAD
+                device.burst = samples.burst
+                if cut := push(samples, arrived):
+                    cuts.append((device, cut))
+                    windows += len(cut.t)
+                if not backlog or windows >= turn_ends:
+                    break
+            device.backlog_bytes -= freed
+            self._backlog_bytes -= freed
+            if backlog:
+                self.behind[device] = None
+            if windows + TURN_WINDOWS == turn_ends and device.windower.dropped:
+                self.inference.check_barren(device, now)
+            if windows >= self._batch:
+                self.inference.serve(cuts, now)
+                self.publisher.send()
+                cuts, windows = [], 0
+        if cuts:
+            self.inference.serve(cuts, now)
+
+    def tick(self, now: float, caught_up: bool) -> None:
+        """Let time pass. Silence means nothing while messages may be waiting unread."""
+        quiet = [d for d in self.devices.values() if d.online and not d.backlog]
+        if self._backlog_bytes < MAX_BACKLOG_BYTES / 4:
+            self._relaxed_at = now
+        self._shedding = bool(quiet) and now - self._relaxed_at > FLOOD_SECONDS
+        if not caught_up:
+            return
+        if cuts := [(device, cut) for device in quiet if (cut := device.windower.poll(now))]:
+            self.inference.serve(cuts, now)
+        for device in quiet:
+            if device.is_silent(now, self._settings.offline_after):
+                self._set_online(device, False)
+        if self._crowded:
+            self._crowded = False
+            strays = {
+                name
+                for name, device in self.devices.items()
+                if device.windows < STRAY_WINDOWS and not device.online
+            }
+            if strays:
+                self.remove(strays)
+                self.evicted += strays
+
+    def finish(self, now: float) -> None:
+        """Serve all that has been received."""
+        while self.behind:
+            self.serve(now)
+        if cuts := [(d, cut) for d in self.devices.values() if (cut := d.windower.flush())]:
+            self.inference.serve(cuts, now)
+
+    def switch(self, models: LoadedModels, now: float) -> None:
+        """Change models between two batches, so that no window is lost."""
+        self.models = models
+        for device in self.devices.values():
+            served = models.serving(device.domain)
+            if served is not device.served:
+                device.served = served
+                self._switched(device, now)
+
+    def remove(self, names: Collection[str]) -> None:
+        self.publisher.withdraw(names)
+        self.collector.settle(time.time())
+        self.collector.drop(names)
+        for device in [self.devices.pop(name) for name in names if name in self.devices]:
+            self.behind.pop(device, None)
+            self._backlog_bytes -= device.backlog_bytes
+            counts = device.counts()
+            if counts.pending:
+                counts.dropped["removed"], counts.pending = counts.pending, 0
+            self.departed.add(counts)
+
+    def relabel(
+        self, name: str, labels: list[tuple[int, str]], periods: list[tuple[float, float, str]]
+    ) -> None:
+        """Take up the owner's labels, by slot: keep those windows, and learn from them soon."""
+        if (device := self.devices.get(name)) is None:
+            return
+        device.periods = periods
+        places = {known: index for index, known in enumerate(device.served.classes)}
+        device.reservoir.relabel({slot: places[label] for slot, label in labels if label in places})
+        if labels:
+            device.wanted = "labels"
+        self.collector.changed.add(device)
+
+    def release(self, domain: str, adapt: bool) -> None:
+        """End the hold that follows a rollback, and perhaps ask for a round."""
+        for device in self.devices.values():
+            if domain in (BASE, device.domain):
+                device.hold_until = 0.0
+                device.wanted = "request" if adapt else device.wanted
+                self.collector.changed.add(device)
+
+    def reset(self, name: str) -> None:
+        """Start a device afresh, without leaving its old state retained."""
+        old = self.devices.get(name)
+        self.remove([name])
+        if old is not None:
+            self._set_online(self._add(name, time.monotonic()), old.online)
+
+    def _admit(self, name: str, rows: int, now: float) -> Device | None:
+        if len(self.devices) < self._settings.max_devices:
+            return self._add(name, now)
+        self._crowded = True
+        self.departed.add(Counts(rows, dropped={"too many devices": rows}))
+        log.warning("New devices are refused: there are %d (--max-devices).", len(self.devices))
+        return None
+
+    def _add(self, name: str, now: float) -> Device:
+        served = self.models.serving(self._settings.domain_of(name))
+        device = self.devices[name] = Device.new(name, served, self._settings, now)
+        return device
+
+    def _must_shed(self) -> bool:
+        return self._shedding and self._backlog_bytes > 0.5 * MAX_BACKLOG_BYTES
+
+    def _set_online(self, device: Device, online: bool) -> None:
+        device.online = online
+        device.debouncer.forget()
+        self.publisher.availability(device)
+        if not online:
+            self.publisher.state(device)
+        self.collector.changed.add(device)
+        log.info("%s is %s.", device.name, "online" if online else "offline")
+
+    def _switched(self, device: Device, now: float) -> None:
+        device.drift, device.drift_windows = 0.0, 0
+        self.collector.changed.add(device)
+        self.publisher.introduce(device)
+        change = self.models.last_change(device.domain)
+        _, kind, message = change
+        if kind == "rollback" and change == self.models.index.line(device.domain).change:
+            device.hold_until, device.wanted = now + self._settings.rollback_hold, None
+        if kind:
+            self.publisher.event(device, kind, message)

@@ -1,0 +1,1 @@
+"""All SQL and files of a gateway: buffer, history and model versions."""

@@ -1,0 +1,1 @@
+"""The parts of a model folder. `runtime.model` loads them."""

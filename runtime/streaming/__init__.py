@@ -1,0 +1,1 @@
+"""Streams to files, and files to streams."""
