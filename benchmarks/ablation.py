@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
+from edgeda.cli.tables import table
 from edgeda.toolkit.adaptation import auto, rounds
 from edgeda.toolkit.adaptation.teacher import labelling, search
-from edgeda.toolkit.bench.summary import markdown
 from edgeda.toolkit.bench.trials import plan, run_trial
 from edgeda.toolkit.methods import augment
 
@@ -36,7 +36,7 @@ def main(folders):
             means = [fmean(run_trial(trial).macro_f1 for trial in it) for it in trials]
         rows.append((name, *(f"{it:.3f}" for it in (*means, fmean(means)))))
         print(*rows[-1], file=sys.stderr)
-    print(markdown(("without", *(folder.name for folder in folders), "mean"), rows))
+    print(table(("without", *(folder.name for folder in folders), "mean"), rows))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ import json
 import sys
 from pathlib import Path
 
-from edgeda.toolkit.bench.summary import results_table, summarise
+from edgeda.cli.benching import results_table
+from edgeda.toolkit.bench.summary import summarise
 from edgeda.toolkit.bench.trials import plan, run_trial
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeda.cli.tables import table
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.bench.suites import load_domain
-from edgeda.toolkit.bench.summary import markdown
 from edgeda.toolkit.bench.trials import score_export, unlabeled_domain, use_one_thread
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.training import train
@@ -51,7 +51,7 @@ def main(folders):
             f1, seconds = np.array([measure(folder, domains, it, method) for it in domains[::3]]).T
             figures = f"{f1.mean():.3f}", f"{f1.min():.3f}", f"{seconds.mean():.1f}"
             rows.append((folder.name, str(len(f1)), method, *figures))
-    print(markdown(("set", "left out", "method", "macro-F1", "worst", "CPU s"), rows))
+    print(table(("set", "left out", "method", "macro-F1", "worst", "CPU s"), rows))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ from multiprocessing import get_context
 
 import numpy as np
 
+from edgeda.cli.tables import table
 from edgeda.runtime.data import load_labeled
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.bench.summary import markdown
 from edgeda.toolkit.bench.trials import use_one_thread
 from edgeda.toolkit.training import train
 
@@ -49,4 +49,4 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         rows = list(pool.map(measure, [sys.argv[1:]] * len(SIZES), SIZES))
-    print(markdown(("windows in each domain", "data MB", "CPU s", "further MB"), rows))
+    print(table(("windows in each domain", "data MB", "CPU s", "further MB"), rows))

@@ -16,9 +16,9 @@ from peer import FEATURES, PeerCNN
 from skada.deep import DANN
 from skada.deep.modules import DomainClassifier
 
+from edgeda.cli.tables import table
 from edgeda.runtime.scoring import macro_f1
 from edgeda.toolkit.bench.suites import load_domain
-from edgeda.toolkit.bench.summary import markdown
 from edgeda.toolkit.bench.trials import plan, run_trial, unlabeled_domain, use_one_thread
 
 
@@ -76,7 +76,7 @@ def main(folders):
         (name, f"{a:.3f}", f"{b:.3f}", f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}")
         for name, (a, b, ours, theirs) in rows.items()
     )
-    print(markdown(head, cells))
+    print(table(head, cells))
 
 
 if __name__ == "__main__":

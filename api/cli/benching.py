@@ -1,11 +1,16 @@
 """`edgeda bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from edgeda.cli.remote import Scheduler
+from edgeda.cli.tables import table
+
+if TYPE_CHECKING:
+    from edgeda.toolkit.bench.field_summary import FieldRow
+    from edgeda.toolkit.bench.summary import Row
 
 
 def bench(
@@ -57,9 +62,9 @@ def bench(
     require_extra("train", "torch", "onnx", "safetensors", "scipy")
 
     from edgeda.toolkit.bench.field import Rounds, plan_field, run_field_trial
-    from edgeda.toolkit.bench.field_summary import field_table, summarise_field
+    from edgeda.toolkit.bench.field_summary import summarise_field
     from edgeda.toolkit.bench.jobs import FORMAT, local_executor, run_jobs
-    from edgeda.toolkit.bench.summary import results_table, summarise
+    from edgeda.toolkit.bench.summary import summarise
     from edgeda.toolkit.bench.trials import TrialResult, plan, run_trial
     from edgeda.toolkit.worker.cluster import connect
 
@@ -90,3 +95,22 @@ def bench(
         print(msgspec.json.encode({"format": FORMAT, "summary": rows, "trials": each}).decode())
     else:
         print(results_table(rows))
+
+
+def results_table(rows: "list[Row]") -> str:
+    def cells(it: "Row") -> tuple[object, ...]:
+        f1 = f"{it.macro_f1:.3f}" + ("" if it.spread is None else f" ± {it.spread:.3f}")
+        seconds = f"{it.cpu_seconds:.1f}"
+        return it.set, it.task, it.method, f1, it.accuracy, it.float_macro_f1, seconds
+
+    heading = ("set", "task", "method", "macro-F1", "accuracy", "float F1", "CPU s")
+    return table(heading, map(cells, rows))
+
+
+def field_table(rows: "list[FieldRow]") -> str:
+    def cells(it: "FieldRow") -> tuple[object, ...]:
+        changes = (f"{name} {it.before[name]:.3f} → {it.after[name]:.3f}" for name in it.before)
+        return it.buffer, it.set, it.method, it.rounds, it.promoted, it.harmful, "; ".join(changes)
+
+    heading = ("buffer", "set", "method", "rounds", "promoted", "harmful", "before → after")
+    return table(heading, map(cells, rows))

@@ -77,9 +77,9 @@ def test_the_teacher_sees_through_a_turned_sensor(mounting):
     def no_opinion(x):
         return np.full((len(x), 7), 1 / 7, np.float32)
 
-    lesson = Teacher(source, turned, "motion", no_opinion).teach()
-    assert lesson.mounting == mounting
-    assert recall(later.y, lesson.labels) > 0.9
+    labelling = Teacher(source, turned, "motion", no_opinion).teach()
+    assert labelling.mounting == mounting
+    assert recall(later.y, labelling.labels) > 0.9
 
 
 @quick

@@ -10,7 +10,13 @@ import numpy as np
 
 from edgeda.core.signal import Indices
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.adaptation.teacher import MIN_CLASS_WINDOWS, Evidence, Lesson, Predictor, recall
+from edgeda.toolkit.adaptation.teacher import (
+    MIN_CLASS_WINDOWS,
+    Evidence,
+    Labelling,
+    Predictor,
+    recall,
+)
 
 MIN_WINDOWS = 24
 _WINDOWS_A_CLASS = 6
@@ -39,12 +45,12 @@ def too_little(usable: int, given: int, classes: int) -> str | None:
     return f"Too little data: {usable} usable windows{faulty}, and {needed} are needed."
 
 
-def too_uniform(lesson: Lesson, classes: int, its: Evidence | None = None) -> str | None:
+def too_uniform(labelling: Labelling, classes: int, its: Evidence | None = None) -> str | None:
     """Judges the teacher's labels before any training. `its` is the current model's evidence."""
-    evidence = lesson.evidence
+    evidence = labelling.evidence
     if not any(evidence.separation >= gap and evidence.cohesion >= it for gap, it in _GROUPED):
         return "The data is too uniform: it does not fall into groups that match the classes."
-    found = np.count_nonzero(np.bincount(lesson.labels) >= MIN_CLASS_WINDOWS)
+    found = np.count_nonzero(np.bincount(labelling.labels) >= MIN_CLASS_WINDOWS)
     broken = its is not None and evidence.strength > _BROKEN * its.strength
     if found < max(2, (_BROKEN_COVERAGE if broken else _MIN_COVERAGE) * classes):
         return f"The data is too uniform: it shows only about {found} of the {classes} classes."

@@ -12,12 +12,12 @@ from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation import gate
 from edgeda.toolkit.adaptation.field import MOST_WINDOWS, Field, sound_rows
 from edgeda.toolkit.adaptation.health import guard_normal
-from edgeda.toolkit.adaptation.teacher import UNLABELED, Lesson, Predictor, Teacher, remount
+from edgeda.toolkit.adaptation.teacher import UNLABELED, Labelling, Predictor, Teacher, remount
 from edgeda.toolkit.methods.holdout import sample
 from edgeda.toolkit.methods.job import TrainingJob
 from edgeda.toolkit.networks import Network
 
-Hire = Callable[[LabeledWindows, Floats], Teacher]
+NewTeacher = Callable[[LabeledWindows, Floats], Teacher]
 
 _MIN_LABELS = 3
 _LABELS_HELP = " A few labels would help: `edgeda label`, or `adapt --labels`."
@@ -30,7 +30,7 @@ class RefusedError(Exception):
 
 @dataclass(frozen=True)
 class PseudoLabels:
-    """`taught` are field windows with their labels; `names` and `mounting` are as in `Lesson`."""
+    """`taught` are field windows with their labels; `names` and `mounting` are as in `Labelling`."""
 
     taught: LabeledWindows
     reason: str
@@ -69,7 +69,7 @@ def prepare(
 
 
 def _from_teacher(
-    hire: Hire,
+    new_teacher: NewTeacher,
     source: LabeledWindows,
     profile: SourceProfile,
     field: Field,
@@ -83,50 +83,55 @@ def _from_teacher(
     if field.labels:
         given = sample(field.labels, MOST_WINDOWS // 4)
         x, known = np.concatenate([x, given.windows.x]), np.concatenate([known, given.y])
-    teacher = hire(source, x)
-    lesson = teacher.teach(known)
-    if stone := _stepping_stone(hire, source, field.via, profile):
-        nearer = hire(stone, x)
-        if nearer.merit(theirs := nearer.teach(known)) > teacher.merit(lesson):
-            teacher, lesson = nearer, theirs
-    mounting = lesson.mounting
+    teacher = new_teacher(source, x)
+    labelling = teacher.teach(known)
+    if nearest := _last_intermediate(new_teacher, source, field.via, profile):
+        nearer = new_teacher(nearest, x)
+        if nearer.score(theirs := nearer.teach(known)) > teacher.score(labelling):
+            teacher, labelling = nearer, theirs
+    mounting = labelling.mounting
     present = current(x).argmax(axis=1)
-    labels = lesson.labels
+    labels = labelling.labels
     if gated:
-        its = teacher.examine(present, mounting)
-        refusal = gate.too_uniform(lesson, classes, its)
+        its = teacher.evidence(present, mounting)
+        refusal = gate.too_uniform(labelling, classes, its)
         check(refusal and refusal + (_IF_HEALTHY if field.normal else _LABELS_HELP))
         if not field.labels:
-            check(gate.unstable(labels[lesson.rows], teacher.second_opinions(lesson)))
-            check(gate.no_better(labels, lesson.evidence, present, its, bool(field.earlier)))
+            check(gate.unstable(labels[labelling.rows], teacher.second_opinions(labelling)))
+            check(gate.no_better(labels, labelling.evidence, present, its, bool(field.earlier)))
         if field.normal is not None:
             normal = source.classes.index(field.normal)
             if not field.labels:
-                check(gate.splits_a_fault(lesson.evidence, normal))
-            labels = guard_normal(teacher, lesson, present, known, normal, classes)
+                check(gate.splits_a_fault(labelling.evidence, normal))
+            labels = guard_normal(teacher, labelling, present, known, normal, classes)
     taught = LabeledWindows(Windows(x, signal), labels, source.classes)
-    return PseudoLabels(taught, _account(lesson, labels, present, mounting), lesson.names, mounting)
+    return PseudoLabels(
+        taught, _reason(labelling, labels, present, mounting), labelling.names, mounting
+    )
 
 
-def _stepping_stone(
-    hire: Hire, source: LabeledWindows, via: tuple[Windows, ...], profile: SourceProfile
+def _last_intermediate(
+    new_teacher: NewTeacher,
+    source: LabeledWindows,
+    via: tuple[Windows, ...],
+    profile: SourceProfile,
 ) -> LabeledWindows | None:
     """The last intermediate domain in which every class was found, labelled along the chain.
 
     It is turned back to the source's mounting, so that later mountings refer to the source too.
     """
-    stone, classes = None, len(np.unique(source.y))
+    nearest, classes = None, len(np.unique(source.y))
     for windows in via:
         usable = windows.take(sound_rows(windows, profile))
         if gate.too_little(len(usable), len(usable), classes):
             continue
-        lesson = hire(stone or source, usable.x).teach()
-        if len(lesson.evidence.classes) == classes and not gate.too_uniform(lesson, classes):
-            x = remount(usable.x, usable.signal, lesson.mounting, back=True)
-            stone = LabeledWindows(replace(usable, x=x), lesson.labels, source.classes).take(
-                lesson.rows
+        labelling = new_teacher(nearest or source, usable.x).teach()
+        if len(labelling.evidence.classes) == classes and not gate.too_uniform(labelling, classes):
+            x = remount(usable.x, usable.signal, labelling.mounting, back=True)
+            nearest = LabeledWindows(replace(usable, x=x), labelling.labels, source.classes).take(
+                labelling.rows
             )
-    return stone
+    return nearest
 
 
 def _joined(first: LabeledWindows, second: LabeledWindows) -> LabeledWindows:
@@ -134,9 +139,9 @@ def _joined(first: LabeledWindows, second: LabeledWindows) -> LabeledWindows:
     return LabeledWindows(windows, np.concatenate([first.y, second.y]), first.classes)
 
 
-def _account(lesson: Lesson, labels: Indices, present: Indices, mounting: int) -> str:
+def _reason(labelling: Labelling, labels: Indices, present: Indices, mounting: int) -> str:
     turned = ", from a sensor that is turned or mirrored" if mounting else ""
     return (
-        f"The {len(labels)} windows fall into {len(lesson.evidence.classes)} of the classes"
+        f"The {len(labels)} windows fall into {len(labelling.evidence.classes)} of the classes"
         f"{turned}. The new model relabels about {np.mean(labels != present):.0%} of them."
     )

@@ -65,7 +65,7 @@ def run_round(
             candidate = _as_int8(fitted.network, job.source, target)
             if checked:
                 check(gate.against_labels(checked, candidate, current, field.recognised))
-            _judge(job, origin, candidate, current, field, pseudo_labels)
+            _check_candidate(job, origin, candidate, current, field, pseudo_labels)
     except RefusedError as refusal:
         return RoundResult(str(refusal))
     return RoundResult(pseudo_labels.reason, fitted, target)
@@ -106,7 +106,7 @@ def _as_int8(network: Network, source: LabeledWindows, target: Windows) -> Predi
     return lambda x: model.run(x).probabilities
 
 
-def _judge(
+def _check_candidate(
     job: TrainingJob,
     origin: Network,
     candidate: Predictor,

@@ -1,14 +1,13 @@
 """Field rounds summed up by set, buffer and method."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
 import msgspec
 
 from edgeda.toolkit.bench.field import SITUATIONS, FieldTrial, Round, Rounds
-from edgeda.toolkit.bench.summary import markdown
 
 # A round that loses more macro-F1 than this did harm.
 HARM = 0.03
@@ -42,23 +41,6 @@ def summarise_field(jobs: Sequence[FieldTrial], results: Sequence[Rounds]) -> li
         promoted = sum(it.promoted for it in every)
         rows.append(FieldRow(*key, len(every), promoted, harmful, before, after))
     return sorted(rows, key=lambda row: SITUATIONS.index(row.buffer))
-
-
-def field_table(rows: Iterable[FieldRow]) -> str:
-    head = ("buffer", "set", "method", "rounds", "promoted", "harmful", "before → after")
-    return markdown(
-        head,
-        (
-            (
-                row.buffer,
-                row.set,
-                row.method,
-                *map(str, (row.rounds, row.promoted, row.harmful)),
-                "; ".join(f"{it} {row.before[it]:.3f} → {row.after[it]:.3f}" for it in row.before),
-            )
-            for row in rows
-        ),
-    )
 
 
 def _means(measures: Sequence[dict[str, float]]) -> dict[str, float]:

@@ -1,7 +1,7 @@
-"""Trials to means, their spread over seeds, and a Markdown table."""
+"""Trials to means, and their spread over seeds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -54,30 +54,3 @@ def summarise(trials: Sequence[Trial], outcomes: Sequence[TrialResult], by_task:
             )
         )
     return rows
-
-
-def results_table(rows: Iterable[Row]) -> str:
-    head = ("set", "task", "method", "macro-F1", "accuracy", "float F1", "CPU s")
-    return markdown(
-        head,
-        (
-            (
-                row.set,
-                row.task,
-                row.method,
-                f"{row.macro_f1:.3f}" + ("" if row.spread is None else f" ± {row.spread:.3f}"),
-                f"{row.accuracy:.3f}",
-                f"{row.float_macro_f1:.3f}",
-                f"{row.cpu_seconds:.1f}",
-            )
-            for row in rows
-        ),
-    )
-
-
-def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A table that lines up in a terminal too."""
-    lines = [head, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -7,13 +7,18 @@ source's. The teacher finds those clusters in physical descriptors and matches t
 from edgeda.toolkit.adaptation.teacher.evidence import Evidence, recall
 from edgeda.toolkit.adaptation.teacher.labelling import UNLABELED
 from edgeda.toolkit.adaptation.teacher.mounting import remount
-from edgeda.toolkit.adaptation.teacher.search import MIN_CLASS_WINDOWS, Lesson, Predictor, Teacher
+from edgeda.toolkit.adaptation.teacher.search import (
+    MIN_CLASS_WINDOWS,
+    Labelling,
+    Predictor,
+    Teacher,
+)
 
 __all__ = [
     "MIN_CLASS_WINDOWS",
     "UNLABELED",
     "Evidence",
-    "Lesson",
+    "Labelling",
     "Predictor",
     "Teacher",
     "recall",

@@ -34,7 +34,7 @@ class Evidence:
         return float(max(self.separation, 0.02) ** 0.5 * self.cohesion * len(self.classes) ** 1.4)
 
 
-class Examiner:
+class EvidenceScorer:
     """Weighs labellings of one target against one source."""
 
     def __init__(self, source: Views, y: Indices, target: Views, neighbours: Indices) -> None:

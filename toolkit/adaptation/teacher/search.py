@@ -12,7 +12,7 @@ from edgeda.core.kinds import Kind
 from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.windows import LabeledWindows
 from edgeda.toolkit.adaptation.teacher.descriptors import Describer, Views, take
-from edgeda.toolkit.adaptation.teacher.evidence import Evidence, Examiner, recall
+from edgeda.toolkit.adaptation.teacher.evidence import Evidence, EvidenceScorer, recall
 from edgeda.toolkit.adaptation.teacher.geometry import nearest, points, squared_distances
 from edgeda.toolkit.adaptation.teacher.labelling import UNLABELED, Trust, label
 from edgeda.toolkit.adaptation.teacher.mounting import MountingSearch, remount
@@ -32,7 +32,7 @@ MIN_CLASS_WINDOWS = 3
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Labelling:
     """A label for every target window. `rows` were labelled directly, the rest by a neighbour.
 
     Source class c goes by the label `names[c]` in the target, which differs only where the owner's
@@ -60,8 +60,8 @@ class Teacher:
         self._target = describe(target)
         self._mounted = cache(lambda mounting: describe(remount(x, signal, mounting)))
         self._opinion = cache(lambda mounting: model(remount(target, signal, mounting, back=True)))
-        self._examiner = cache(
-            lambda mounting: Examiner(
+        self._scorer = cache(
+            lambda mounting: EvidenceScorer(
                 self._mounted(mounting), source.y, self._target, self._neighbours
             )
         )
@@ -74,47 +74,48 @@ class Teacher:
             MountingSearch(source.windows, describe, self._rng) if kind == "motion" else None
         )
 
-    def teach(self, known: Indices | None = None) -> Lesson:
+    def teach(self, known: Indices | None = None) -> Labelling:
         """`known` has the owner's label for each target window, or UNLABELED."""
         everything = np.arange(len(self._distances))
         mountings = self._mountings(everything)
-        lessons = [
+        labellings = [
             self._attempt(everything, self._classes, mounting, trust)
             for mounting in mountings
             for trust in _WHOLE
         ]
-        lessons += self._if_skewed()
+        labellings += self._if_skewed()
         for mounting in dict.fromkeys((mountings[0], 0)):
-            lessons += self._if_partial(mounting)
+            labellings += self._if_partial(mounting)
         if known is None or (known == UNLABELED).all():
-            return max(lessons, key=self.merit)
+            return max(labellings, key=self.score)
         vouched = known != UNLABELED
         # The owner's labels know better than any guess.
         best = max(
-            lessons, key=lambda it: self.merit(it) + 2 * recall(known[vouched], it.labels[vouched])
+            labellings,
+            key=lambda it: self.score(it) + 2 * recall(known[vouched], it.labels[vouched]),
         )
         return self._corrected(best, known)
 
-    def merit(self, lesson: Lesson) -> float:
+    def score(self, labelling: Labelling) -> float:
         """Its evidence, and how little it asks: no turn, no thinning, no quarrel with the model."""
         return float(
-            np.log(lesson.evidence.strength + 1e-6)
-            + 0.05 * (lesson.mounting == 0)
-            + 0.12 * (len(lesson.rows) == len(lesson.labels))
-            + 0.6 * recall(lesson.labels, self._opinion(0).argmax(axis=1))
-            + 0.3 * recall(self._guesses(lesson.mounting), lesson.labels)
+            np.log(labelling.evidence.strength + 1e-6)
+            + 0.05 * (labelling.mounting == 0)
+            + 0.12 * (len(labelling.rows) == len(labelling.labels))
+            + 0.6 * recall(labelling.labels, self._opinion(0).argmax(axis=1))
+            + 0.3 * recall(self._guesses(labelling.mounting), labelling.labels)
         )
 
-    def examine(self, labels: Indices, mounting: int) -> Evidence:
-        evidence: Evidence = self._examiner(mounting)(labels)
+    def evidence(self, labels: Indices, mounting: int) -> Evidence:
+        evidence: Evidence = self._scorer(mounting)(labels)
         return evidence
 
-    def second_opinions(self, lesson: Lesson) -> list[Indices]:
-        """Labels for the lesson's rows from each half of the descriptors alone."""
-        used = np.flatnonzero(np.isin(self._source.y, lesson.evidence.classes))
-        source = take(self._mounted(lesson.mounting), used)
-        target = take(self._target, lesson.rows)
-        y, trust = self._source.y[used], lesson.trust._replace(model=0)
+    def second_opinions(self, labelling: Labelling) -> list[Indices]:
+        """Labels for the labelling's rows from each half of the descriptors alone."""
+        used = np.flatnonzero(np.isin(self._source.y, labelling.evidence.classes))
+        source = take(self._mounted(labelling.mounting), used)
+        target = take(self._target, labelling.rows)
+        y, trust = self._source.y[used], labelling.trust._replace(model=0)
         return [label(_half(source, side), y, _half(target, side), trust) for side in (0, 1)]
 
     def width(self, members: NDArray[np.bool_]) -> float:
@@ -126,7 +127,7 @@ class Teacher:
         reach: Floats = self._distances[rows].min(axis=0)
         return reach
 
-    def _if_skewed(self) -> Iterator[Lesson]:
+    def _if_skewed(self) -> Iterator[Labelling]:
         """Every class is there, but some are rare: label samples that even out the states."""
         count, size = len(self._classes), len(self._distances)
         samples = [evened(cells(self._distances, it), self._rng) for it in (count, 2 * count)]
@@ -134,12 +135,12 @@ class Teacher:
             by_model = evened(self._opinion(mounting).argmax(axis=1), self._rng)
             for rows in (*samples, by_model):
                 if 2 * count <= len(rows) <= _THIN * size:
-                    lesson = self._attempt(rows, self._classes, mounting, _THINNED)
-                    yield lesson
-                    if 2 * count <= len(again := evened(lesson.labels, self._rng)) < size:
+                    labelling = self._attempt(rows, self._classes, mounting, _THINNED)
+                    yield labelling
+                    if 2 * count <= len(again := evened(labelling.labels, self._rng)) < size:
                         yield self._attempt(again, self._classes, mounting, _THINNED)
 
-    def _if_partial(self, mounting: int) -> Iterator[Lesson]:
+    def _if_partial(self, mounting: int) -> Iterator[Labelling]:
         """Only the classes that the source model sees are there."""
         guesses = self._guesses(mounting)
         seen = np.flatnonzero(np.bincount(guesses) >= MIN_CLASS_WINDOWS)
@@ -165,27 +166,27 @@ class Teacher:
         mounting: int,
         trust: Trust,
         known: Indices | None = None,
-    ) -> Lesson:
+    ) -> Labelling:
         used = np.flatnonzero(np.isin(self._source.y, classes))
         source, target = take(self._mounted(mounting), used), take(self._target, rows)
         opinion = self._opinion(mounting)[rows]
         labels = label(source, self._source.y[used], target, trust, opinion, known)
         labels = labels[self._distances[rows].argmin(axis=0)]
         names = np.arange(len(self._source.classes))
-        return Lesson(labels, rows, mounting, trust, names, self.examine(labels, mounting))
+        return Labelling(labels, rows, mounting, trust, names, self.evidence(labels, mounting))
 
-    def _corrected(self, lesson: Lesson, known: Indices) -> Lesson:
+    def _corrected(self, labelling: Labelling, known: Indices) -> Labelling:
         """Rename whole groups as the owner's labels say, then label again with those held fixed."""
         vouched = np.flatnonzero(known != UNLABELED)
-        votes = np.eye(len(lesson.names)) / 2
-        np.add.at(votes, (lesson.labels[vouched], known[vouched]), 1)
+        votes = np.eye(len(labelling.names)) / 2
+        np.add.at(votes, (labelling.labels[vouched], known[vouched]), 1)
         _, names = linear_sum_assignment(votes, maximize=True)
         unnamed = np.where(known == UNLABELED, UNLABELED, np.argsort(names)[known])
         # A few of each label steer the rest; hundreds of one would bring the skew back.
         few = [vouched[known[vouched] == it] for it in np.unique(known[vouched])]
-        rows = np.union1d(lesson.rows, np.concatenate([it[:: -(-len(it) // 10)] for it in few]))
-        classes = np.union1d(lesson.evidence.classes, unnamed[vouched])
-        again = self._attempt(rows, classes, lesson.mounting, lesson.trust, unnamed[rows])
+        rows = np.union1d(labelling.rows, np.concatenate([it[:: -(-len(it) // 10)] for it in few]))
+        classes = np.union1d(labelling.evidence.classes, unnamed[vouched])
+        again = self._attempt(rows, classes, labelling.mounting, labelling.trust, unnamed[rows])
         labels = np.where(known == UNLABELED, names[again.labels], known)
         return replace(again, labels=labels, names=names)
 
