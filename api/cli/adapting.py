@@ -44,16 +44,11 @@ def adapt(
     """Adapt a model to unlabeled data, unless that could make it worse."""
     import json
 
+    import msgspec
+
     from edgeda.core.errors import require_extra
-    from edgeda.runtime.data import load_labeled, load_windows
-    from edgeda.runtime.model_folder.manifest import read_manifest
 
     require_extra("train", "torch", "onnx", "safetensors", "scipy")
-    signal = read_manifest(model).signal
-    windows = load_windows(target, signal, options=options)
-    between = [load_windows(path, signal, options=options) for path in via or ()]
-    labelled = load_labeled(labels, signal, options=options) if labels else None
-    protected = load_windows(protect, signal, options=options) if protect else None
 
     import torch
 
@@ -63,20 +58,21 @@ def adapt(
         torch.set_num_threads(threads)
     verdict = models.adapt(
         model,
-        windows,
+        target,
         out,
-        via=between,
-        labels=labelled,
+        via=via or (),
+        labels=labels,
         known=known,
-        protect=protected,
+        protect=protect,
         method=method,
         seed=seed,
         device=device,
         progress=True,
         overwrite=overwrite,
+        options=options,
     )
     if as_json:
-        print(json.dumps({**verdict._asdict(), "model": str(out)}))
+        print(json.dumps({**msgspec.to_builtins(verdict), "model": str(out)}))
     else:
         print(f"{'Adapted' if verdict.promoted else 'Not changed'}. {verdict.reason}")
         print(f"The model to use is in {out}")

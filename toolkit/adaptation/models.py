@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from edgeda.core.channels import class_key
 from edgeda.core.errors import DataError, ModelError, UsageError
 from edgeda.core.outputs import check_free, staged
 from edgeda.runtime.conditioning import check_plausible
+from edgeda.runtime.data import ReadOptions, as_labeled, as_windows
 from edgeda.runtime.model import Model
 from edgeda.runtime.model_folder.manifest import MANIFEST, Manifest
 from edgeda.runtime.windows import LabeledWindows, Windows
@@ -23,31 +23,25 @@ from edgeda.toolkit.recipes import parse_recipe
 from edgeda.toolkit.report.sections import add_export
 from edgeda.toolkit.report.training import write_report
 from edgeda.toolkit.trainer import pick_device, seeded
-from edgeda.toolkit.training import METHODS, check_recipe, check_windows, kept_windows
-
-
-class Verdict(NamedTuple):
-    """`version` is that of the model to use: the old one's unless `promoted`."""
-
-    promoted: bool
-    reason: str
-    version: str
+from edgeda.toolkit.training import METHODS, check_recipe, kept_windows
+from edgeda.toolkit.verdict import Verdict
 
 
 def adapt(
     model: Path | str,
-    target: Windows,
+    target: Windows | Path | str,
     out: Path | str,
     *,
-    via: Sequence[Windows] = (),
-    labels: LabeledWindows | None = None,
+    via: Sequence[Windows | Path | str] = (),
+    labels: LabeledWindows | Path | str | None = None,
     known: str | None = None,
-    protect: Windows | None = None,
+    protect: Windows | Path | str | None = None,
     method: str = "auto",
     seed: int = 0,
     device: str = "auto",
     progress: bool = False,
     overwrite: bool = False,
+    options: ReadOptions | None = None,
     gated: bool = True,
 ) -> Verdict:
     """Run one round on `model`, which is left as it is. `out` becomes the model to use.
@@ -68,14 +62,10 @@ def adapt(
     if recipe.method == "source-only":
         raise UsageError("The method source-only does not adapt.", "Use --method auto.")
     check_recipe(recipe, True, len(via))
-    for name, windows in (
-        ("target", target),
-        ("labelled data", labels.windows if labels else None),
-        ("protected data", protect),
-        *(("--via data", it) for it in via),
-    ):
-        if windows is not None:
-            check_windows(name, windows, run.signal)
+    target = as_windows(target, run.signal, options=options)
+    between = tuple(as_windows(it, run.signal, options=options) for it in via)
+    labels = None if labels is None else as_labeled(labels, run.signal, options=options)
+    protect = None if protect is None else as_windows(protect, run.signal, options=options)
     if target:
         check_plausible(target, manifest.profile)
     if known is not None:
@@ -85,7 +75,7 @@ def adapt(
         target = target.take(np.arange(0))
     field = Field(
         target,
-        tuple(via),
+        between,
         labels and _in_model_classes(labels, manifest),
         protect,
         run.target if run.before else None,
@@ -119,7 +109,9 @@ def adapt(
         verdict = "promoted" if outcome.fitted else "not changed"
         write_report(replace(run, seed=seed), folder, {verdict: outcome.reason})
         add_export(folder, manifest)
-    return Verdict(outcome.fitted is not None, outcome.reason, manifest.version)
+    return Verdict(
+        outcome.fitted is not None, outcome.reason, manifest.version, current.manifest.version
+    )
 
 
 def _recognised(model: Model, windows: Windows) -> float:

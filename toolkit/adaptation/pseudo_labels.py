@@ -11,7 +11,8 @@ from edgeda.runtime.conditioning import SourceProfile, profile_source
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation import gate
 from edgeda.toolkit.adaptation.field import MOST_WINDOWS, Field, sound_rows
-from edgeda.toolkit.adaptation.health import guard_normal
+from edgeda.toolkit.adaptation.health import guard_machine
+from edgeda.toolkit.adaptation.proposal import Proposal, RefusedError
 from edgeda.toolkit.adaptation.teacher import UNLABELED, Labelling, Predictor, Teacher, remount
 from edgeda.toolkit.methods.holdout import sample
 from edgeda.toolkit.methods.job import TrainingJob
@@ -24,13 +25,9 @@ _LABELS_HELP = " A few labels would help: `edgeda label`, or `adapt --labels`."
 _IF_HEALTHY = " If the machine was healthy throughout, say so: `edgeda label`, or `adapt --known`."
 
 
-class RefusedError(Exception):
-    """Carries the gate's reason to change nothing."""
-
-
 @dataclass(frozen=True)
 class PseudoLabels:
-    """`taught` are field windows with their labels; `names` and `mounting` are as in `Labelling`."""
+    """`taught` are field windows with their labels; `names` and `mounting` as in `Labelling`."""
 
     taught: LabeledWindows
     reason: str
@@ -59,7 +56,7 @@ def prepare(
     labels = field.labels and field.labels.take(sound_rows(field.labels.windows, profile))
     try:
         return _from_teacher(
-            teacher, source, profile, replace(field, labels=labels), current, gated
+            teacher, source, profile, replace(field, labels=labels), origin, current, gated
         )
     except RefusedError:
         if not labels or len(labels) < _MIN_LABELS:
@@ -73,6 +70,7 @@ def _from_teacher(
     source: LabeledWindows,
     profile: SourceProfile,
     field: Field,
+    origin: Network,
     current: Predictor,
     gated: bool,
 ) -> PseudoLabels:
@@ -103,8 +101,10 @@ def _from_teacher(
             normal = source.classes.index(field.normal)
             if not field.labels:
                 check(gate.splits_a_fault(labelling.evidence, normal))
-            labels = guard_normal(teacher, labelling, present, known, normal, classes)
+            found = (labels, present, known, teacher.distances, origin, source)
+            labels = guard_machine(Proposal(Windows(x, signal), *found), normal)
     taught = LabeledWindows(Windows(x, signal), labels, source.classes)
+    taught = taught.take(np.flatnonzero(labels != UNLABELED))
     return PseudoLabels(
         taught, _reason(labelling, labels, present, mounting), labelling.names, mounting
     )

@@ -14,7 +14,8 @@ from edgeda.runtime.model import Model
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation import gate
 from edgeda.toolkit.adaptation.field import Field, split_labels
-from edgeda.toolkit.adaptation.pseudo_labels import PseudoLabels, RefusedError, check, prepare
+from edgeda.toolkit.adaptation.proposal import RefusedError
+from edgeda.toolkit.adaptation.pseudo_labels import PseudoLabels, check, prepare
 from edgeda.toolkit.adaptation.teacher import Predictor
 from edgeda.toolkit.adaptation.transplant import transplanted
 from edgeda.toolkit.methods.holdout import sample

@@ -92,7 +92,7 @@ def run_field_trial(job: FieldTrial) -> Rounds:
         for number, x in enumerate(buffers):
             new = Path(scratch, str(number))
             try:
-                promoted, reason, _ = adapt(
+                verdict = adapt(
                     model,
                     Windows(rng.permutation(x), signal),
                     new,
@@ -103,6 +103,7 @@ def run_field_trial(job: FieldTrial) -> Rounds:
                     device=trial.device,
                     gated=job.gated,
                 )
+                promoted, reason = verdict.promoted, verdict.reason
             except DataError as error:
                 promoted, reason, new = False, error.message, model
             after = _measure(new, test, situation, common, fault) if promoted else before

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from edgeda.core.kinds import Kind
@@ -68,15 +67,15 @@ class Teacher:
         ours, theirs = points(self._mounted(0)), points(self._target, self._mounted(0))
         groups = (ours[source.y == it] for it in self._classes)
         class_width = np.median([np.median(squared_distances(it, it)) for it in groups])
-        self._distances = squared_distances(theirs, theirs) / (class_width + np.float32(1e-6))
-        self._neighbours = nearest(self._distances)
+        self.distances = squared_distances(theirs, theirs) / (class_width + np.float32(1e-6))
+        self._neighbours = nearest(self.distances)
         self._search = (
             MountingSearch(source.windows, describe, self._rng) if kind == "motion" else None
         )
 
     def teach(self, known: Indices | None = None) -> Labelling:
         """`known` has the owner's label for each target window, or UNLABELED."""
-        everything = np.arange(len(self._distances))
+        everything = np.arange(len(self.distances))
         mountings = self._mountings(everything)
         labellings = [
             self._attempt(everything, self._classes, mounting, trust)
@@ -118,19 +117,10 @@ class Teacher:
         y, trust = self._source.y[used], labelling.trust._replace(model=0)
         return [label(_half(source, side), y, _half(target, side), trust) for side in (0, 1)]
 
-    def width(self, members: NDArray[np.bool_]) -> float:
-        """How widely these windows spread, squared, where a class of the source spreads by 1."""
-        return float(np.quantile(self._distances[np.ix_(members, members)], 0.9))
-
-    def reach(self, rows: Indices) -> Floats:
-        """Each window's distance from the nearest of `rows`, on the scale of `width`."""
-        reach: Floats = self._distances[rows].min(axis=0)
-        return reach
-
     def _if_skewed(self) -> Iterator[Labelling]:
         """Every class is there, but some are rare: label samples that even out the states."""
-        count, size = len(self._classes), len(self._distances)
-        samples = [evened(cells(self._distances, it), self._rng) for it in (count, 2 * count)]
+        count, size = len(self._classes), len(self.distances)
+        samples = [evened(cells(self.distances, it), self._rng) for it in (count, 2 * count)]
         for mounting in self._mountings(samples[1]):
             by_model = evened(self._opinion(mounting).argmax(axis=1), self._rng)
             for rows in (*samples, by_model):
@@ -171,7 +161,7 @@ class Teacher:
         source, target = take(self._mounted(mounting), used), take(self._target, rows)
         opinion = self._opinion(mounting)[rows]
         labels = label(source, self._source.y[used], target, trust, opinion, known)
-        labels = labels[self._distances[rows].argmin(axis=0)]
+        labels = labels[self.distances[rows].argmin(axis=0)]
         names = np.arange(len(self._source.classes))
         return Labelling(labels, rows, mounting, trust, names, self.evidence(labels, mounting))
 
