@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeda.core.errors import ModelError
-from edgeda.core.outputs import staged
+from edgeda.core.outputs import check_free, staged
 from edgeda.export import export_model
 from edgeda.runtime.model_folder.manifest import (
     MANIFEST,
@@ -15,11 +15,12 @@ from edgeda.runtime.model_folder.manifest import (
     read_manifest,
 )
 from edgeda.runtime.windows import LabeledWindows, Windows
+from edgeda.toolkit.report.sections import add_export
 from edgeda.toolkit.runs import Run
 
 
 def export_run(
-    run: Run,
+    run: Run | Path | str,
     out: Path | str,
     *,
     normal: str | None = None,
@@ -27,10 +28,32 @@ def export_run(
     with_run: bool = True,
     overwrite: bool = False,
 ) -> Manifest:
-    """Write a folder that `Model.load` opens. Nothing is timed, so a gate can call it freely.
+    """Turn a training run into a checked model folder, with int8 and float ONNX graphs.
 
-    `with_run` adds what re-adaptation needs, which contains training data, as `out/run`.
+    Args:
+        run: What `train` returned, a run's folder, or a model folder to export again.
+        out: The model folder to write. It appears whole or not at all.
+        normal: The class that means all is well. The default is one named normal, healthy or ok.
+        lineage: The model's ancestry, which a round of adaptation supplies.
+        with_run: Whether to add `out/run`, without which the model cannot re-adapt.
+        overwrite: Whether to replace a model at `out`.
+
+    Returns:
+        The model's manifest, with its version and what export checked.
+
+    Example:
+        ```python
+        manifest = edgeda.export_run("runs/lab", "model")
+        print(manifest.checks.agreement)
+        ```
     """
+    check_free(Path(out), overwrite, MANIFEST)
+    saved = None
+    if not isinstance(run, Run):
+        saved = Path(run)
+        run, earlier = load_run(saved)
+        if earlier:
+            normal, lineage = normal or earlier.normal, lineage or earlier.lineage
     x = np.concatenate([run.source.windows.x, run.holdout.windows.x])
     y = np.concatenate([run.source.y, run.holdout.y])
     source = LabeledWindows(Windows(x, run.signal), y, run.classes)
@@ -46,6 +69,7 @@ def export_run(
         )
         if with_run:
             run.save(folder / RUN_FOLDER)
+        add_export(folder, manifest, saved)
     return manifest
 
 

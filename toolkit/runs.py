@@ -15,6 +15,7 @@ from torch import nn
 from edgeda.core.errors import ModelError
 from edgeda.core.outputs import staged
 from edgeda.core.signal import Signal
+from edgeda.runtime.scoring import macro_f1
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.networks import CUSTOM, Network, NetworkSpec
 from edgeda.toolkit.recipes import Recipe
@@ -73,6 +74,13 @@ class Run:
     @property
     def method(self) -> str:
         return self.recipe.method
+
+    def holdout_macro_f1(self) -> float | None:
+        """The score on the source windows that were not trained on, if there are any."""
+        if not self.holdout:
+            return None
+        network = self.network.for_domain(self.source.windows.x)
+        return macro_f1(self.holdout.y, network.predict(self.holdout.windows.x)[0].argmax(axis=1))
 
     def save(self, folder: Path | str, overwrite: bool = False) -> None:
         """Write the folder, whole or not at all."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -9,6 +10,8 @@ from torch import nn
 
 from edgeda.core.errors import DataError, UsageError
 from edgeda.core.signal import Signal
+from edgeda.runtime.conditioning import check_plausible, profile_source
+from edgeda.runtime.data import ReadOptions, as_windows, load_labeled
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation.auto import auto
 from edgeda.toolkit.methods import routes
@@ -43,26 +46,87 @@ _CALIBRATED = (
 
 
 def train(
-    source: LabeledWindows,
-    target: Windows | None = None,
+    source: LabeledWindows | Path | str,
+    target: Windows | Path | str | None = None,
     *,
-    via: Sequence[Windows] = (),
+    via: Sequence[Windows | Path | str] = (),
     method: str | Recipe = "auto",
+    encoder: nn.Module | None = None,
+    window: int | None = None,
+    rate: float | None = None,
+    hop: int | None = None,
+    options: ReadOptions | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    progress: bool = False,
+) -> Run:
+    """Train a classifier on labelled data, and adapt it to unlabeled data from elsewhere.
+
+    Args:
+        source: Labelled data: a recording, a folder of them, an npz, or windows.
+        target: Data to adapt to. It is brought to the source's channels, units and rate, and its
+            labels are never read.
+        via: Unlabeled data that lies between source and target, in order.
+        method: A `Recipe` or its text, such as "darsd:encoder=tcn".
+        encoder: Your own module from (windows, channels, samples) to (windows, features). It is
+            copied, not changed.
+        window: Samples in a window. The default is 128, or 2048 above 1 kHz.
+        rate: The model's rate in Hz. The default is the source's.
+        hop: Samples between windows. The default is half a window.
+        options: How to read files that do not describe themselves.
+        seed: The same seed gives the same network on the same CPU.
+        device: auto, cpu, cuda, cuda:N or mps.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The run, which `export_run` turns into a model.
+
+    Example:
+        ```python
+        run = edgeda.train("lab/", target="field/")
+        edgeda.export_run(run, "model")
+        ```
+    """
+    recipe = parse_recipe(method) if isinstance(method, str) else method.changed()
+    check_recipe(recipe, target is not None, len(via))
+    chain = () if target is None else (*via, target)
+    labelled, unlabeled = read_domains(source, chain, window, rate, hop, options)
+    return fit_run(labelled, unlabeled, recipe, encoder, seed, device, progress)
+
+
+def read_domains(
+    source: LabeledWindows | Path | str,
+    chain: Sequence[Windows | Path | str],
+    window: int | None = None,
+    rate: float | None = None,
+    hop: int | None = None,
+    options: ReadOptions | None = None,
+) -> tuple[LabeledWindows, tuple[Windows, ...]]:
+    """The source, and the unlabeled domains in its signal. Paths and windows are checked alike."""
+    if not isinstance(source, LabeledWindows | Windows):
+        source = load_labeled(source, window=window, rate=rate, hop=hop, options=options)
+    elif window or rate:
+        raise UsageError("`window` and `rate` are for files.", "These windows are already cut.")
+    if isinstance(source, Windows):
+        raise UsageError("These windows have no labels.", "Pass LabeledWindows, or a path.")
+    signal = source.windows.signal
+    unlabeled = tuple(as_windows(data, signal, hop=hop, options=options) for data in chain)
+    check_data(source, unlabeled)
+    for windows in unlabeled:
+        check_plausible(windows, profile_source(source.windows.x, signal))
+    return source, unlabeled
+
+
+def fit_run(
+    source: LabeledWindows,
+    unlabeled: tuple[Windows, ...],
+    recipe: Recipe,
     encoder: nn.Module | None = None,
     seed: int = 0,
     device: str = "auto",
     progress: bool = False,
 ) -> Run:
-    """Train a network for `target`. The same seed gives the same network on a CPU.
-
-    `method` is a `Recipe` or its text, such as "darsd:encoder=tcn". `via` are the domains between
-    source and target, in order. `encoder` is your own module from (windows, channels, samples) to
-    (windows, features); it is copied, not changed.
-    """
-    recipe = parse_recipe(method) if isinstance(method, str) else method.changed()
-    check_recipe(recipe, target is not None, len(via))
-    unlabeled = () if target is None else (*via, target)
-    check_data(source, unlabeled)
+    """`train`, on data and a recipe that have been checked."""
     if not 0 <= seed < 2**63:
         raise UsageError(f"The seed {seed} is out of range.", "Use a whole number from 0.")
     training, holdout = split(source, recipe.holdout)
@@ -72,6 +136,7 @@ def train(
     with seeded(seed, job.threads):
         fitted = METHODS[recipe.method](job)
     limit = kept_windows(source.windows)
+    target = unlabeled[-1] if unlabeled else None
     if target is not None:
         target = target.take(np.sort(np.random.default_rng(seed).permutation(len(target))[:limit]))
     return Run(
@@ -85,7 +150,7 @@ def train(
         seed,
         (*fitted.notes, _CALIBRATED) if fitted.network.spec.calibrated else fitted.notes,
         None if fitted.before is None else fitted.before.cpu(),
-        tuple(via),
+        unlabeled[:-1],
     )
 
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from edgeda.cli.tables import table
+
 if TYPE_CHECKING:
     from edgeda.export.timing import Footprint
     from edgeda.runtime.model_folder.manifest import Manifest, Precision
@@ -38,29 +40,17 @@ def export(
 
     from edgeda import workspace
     from edgeda.core.errors import require_extra
-    from edgeda.core.outputs import check_free
-    from edgeda.runtime.model_folder.manifest import MANIFEST, RUN_FOLDER
+    from edgeda.runtime.model_folder.manifest import RUN_FOLDER
 
     require_extra("train", "torch", "onnx", "safetensors")
     run = run or workspace.newest_run()
     out = out or workspace.new_output(workspace.MODELS)
-    check_free(out, overwrite, MANIFEST)
     print(f"Exporting {run}.", file=sys.stderr)
 
     from edgeda.export.timing import measure
-    from edgeda.toolkit.exporting import export_run, load_run
-    from edgeda.toolkit.report.sections import add_export
+    from edgeda.toolkit.exporting import export_run
 
-    trained, earlier = load_run(run)
-    manifest = export_run(
-        trained,
-        out,
-        normal=normal or (earlier.normal if earlier else None),
-        lineage=earlier.lineage if earlier else None,
-        with_run=training_data,
-        overwrite=overwrite,
-    )
-    add_export(out, manifest, run)
+    manifest = export_run(run, out, normal=normal, with_run=training_data, overwrite=overwrite)
     footprints = measure(out)
     if as_json:
         facts = {"model": str(out), "version": manifest.version, "checks": manifest.checks}
@@ -80,10 +70,12 @@ def _summary(out: Path, manifest: "Manifest", footprints: "dict[Precision, Footp
     checks = manifest.checks
     lines = [
         f"Model {manifest.version} is in {out}",
-        f"{'graph':<6}{'size':>10}{'one window':>13}{'in a batch of 32':>19}",
-        *(
-            f"{name:<6}{it.bytes / 1000:>7.0f} KB{it.single_us:>10.0f} µs{it.batched_us:>16.1f} µs"
-            for name, it in footprints.items()
+        table(
+            ("graph", "KB", "µs for one window", "µs a window in a batch of 32"),
+            (
+                (name, round(it.bytes / 1000), round(it.single_us), f"{it.batched_us:.1f}")
+                for name, it in footprints.items()
+            ),
         ),
         f"float is within {checks.float_error:.0e} of torch in probability",
         f"int8 agrees with float on {checks.agreement:.1%} of {checks.windows} windows",

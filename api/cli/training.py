@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -92,10 +92,8 @@ def train(
 ) -> None:
     """Train a classifier on labelled data, and adapt it to unlabeled data from elsewhere."""
     from edgeda import workspace
-    from edgeda.core.errors import UsageError, require_extra
-    from edgeda.core.outputs import check_free, staged
-    from edgeda.runtime.conditioning import check_plausible, profile_source
-    from edgeda.runtime.data import load_labeled, load_windows
+    from edgeda.core.errors import require_extra
+    from edgeda.core.outputs import check_free
     from edgeda.toolkit.recipes import Recipe, parse_recipe
 
     require_extra("train", "torch", "safetensors", "scipy")
@@ -114,59 +112,27 @@ def train(
     given = Recipe().changed(**{key: value for key, value in settings.items() if value is not None})
     recipe = parse_recipe(method, given)
     candidates = [parse_recipe(text, given) for text in candidate or ()]
-    if target is None and (via or tune or candidates):
-        raise UsageError(
-            "--via and --tune need a target to adapt to.", "Give unlabeled data with --target."
-        )
-    labelled = load_labeled(source, window=window, rate=rate, hop=hop, options=options)
-    signal = labelled.windows.signal
-    paths = [*(via or ()), target] if target else []
-    chain = [load_windows(path, signal, hop=hop, options=options) for path in paths]
-    for windows in chain:
-        check_plausible(windows, profile_source(labelled.windows.x, signal))
 
     from edgeda.toolkit import training, tuning
-    from edgeda.toolkit.report.training import write_report
+    from edgeda.toolkit.report.training import save_with_report
     from edgeda.toolkit.runs import MARKER
 
     if out:
         check_free(out, overwrite, MARKER)
+    how: dict[str, Any] = {"window": window, "rate": rate, "hop": hop, "options": options}
+    how |= {"via": via or (), "seed": seed, "device": device, "progress": True}
     if tune or candidates:
-        run = tuning.train_best(
-            labelled,
-            chain[-1],
-            candidates or tuning.learning_rates(recipe),
-            via=chain[:-1],
-            seed=seed,
-            device=device,
-            progress=True,
-        )
+        run = tuning.train_best(source, target, candidates or tuning.learning_rates(recipe), **how)
     else:
-        run = training.train(
-            labelled,
-            chain[-1] if chain else None,
-            via=chain[:-1],
-            method=recipe,
-            seed=seed,
-            device=device,
-            progress=True,
-        )
+        run = training.train(source, target, method=recipe, **how)
     out = out or workspace.new_output(workspace.RUNS)
-    with staged(out, overwrite, MARKER) as folder:
-        run.save(folder)
-        report = write_report(run, folder, {"source": source.name})
-    _announce(run, out, out / report.name, as_json)
+    _announce(run, out, save_with_report(run, out, overwrite, source.name), as_json)
 
 
 def _announce(run: "Run", out: Path, report: Path, as_json: bool) -> None:
     import msgspec
 
-    from edgeda.runtime.scoring import macro_f1
-
-    held, score = run.holdout, None
-    if held:
-        network = run.network.for_domain(run.source.windows.x)
-        score = macro_f1(held.y, network.predict(held.windows.x)[0].argmax(axis=1))
+    score = run.holdout_macro_f1()
     for note in run.notes:
         print(note, file=sys.stderr)
     if as_json:
@@ -176,5 +142,5 @@ def _announce(run: "Run", out: Path, report: Path, as_json: bool) -> None:
         return
     print(f"Trained {run.recipe} on {len(run.classes)} classes. The run is in {out}")
     if score is not None:
-        print(f"Macro-F1 on {len(held)} held-out source windows: {score:.3f}")
+        print(f"Macro-F1 on {len(run.holdout)} held-out source windows: {score:.3f}")
     print(f"Report: {report}")

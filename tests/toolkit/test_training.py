@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from edgeda.core.errors import DataError, ModelError, UsageError
+from edgeda.core.signal import Signal
 from edgeda.runtime.model import Model
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit import trainer, tuning
@@ -158,6 +159,17 @@ def test_your_own_encoder_trains_saves_and_exports(tmp_path):
         quick("darsd", encoder=nn.Identity())
 
 
+def test_windows_are_converted_and_checked_as_files_are():
+    def declared(windows, unit, gain=1.0):
+        return Windows(windows.x * gain, Signal(SIGNAL.channels, SIGNAL.rate, 128, (unit,) * 3))
+
+    source = replace(SOURCE, windows=declared(SOURCE.windows, "g"))
+    run = train(source, declared(MIDDLE, "m/s^2", 9.80665), method="source-only:steps=1")
+    assert run.target.x == pytest.approx(MIDDLE.x, abs=1e-5)
+    with pytest.raises(DataError, match="Gravity"):
+        train(source, declared(MIDDLE, "g", 4096), method="source-only:steps=1")
+
+
 def spoiled():
     x = MIDDLE.x.copy()
     x[3, 1, 7] = np.nan
@@ -170,8 +182,8 @@ def spoiled():
         (SOURCE.take(np.flatnonzero(SOURCE.y == 1)), None, "only one class, 'rattle'"),
         (SOURCE.take(np.arange(5)), None, "source has too few windows"),
         (SOURCE, MIDDLE.take(np.arange(0)), "target has too few windows"),
-        (SOURCE, spoiled(), "target holds NaN"),
-        (SOURCE, Windows(MIDDLE.x[:, :2], SIGNAL), "expected 128 samples of acc_x, acc_y, acc_z"),
+        (SOURCE, spoiled(), "NaN"),
+        (SOURCE, Windows(MIDDLE.x[:, :2], SIGNAL), "3 channels and 128 samples"),
         (replace(SOURCE, y=SOURCE.y + 1), None, "labels"),
         (LabeledWindows(MIDDLE, SOURCE.y[:9], SOURCE.classes), None, "labels"),
     ],

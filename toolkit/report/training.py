@@ -6,17 +6,25 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from edgeda.core.outputs import staged
 from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.scoring import score
 from edgeda.toolkit.networks import Network
 from edgeda.toolkit.report import charts
 from edgeda.toolkit.report.page import facts, paragraph, section, write_page
 from edgeda.toolkit.report.sections import summary
-from edgeda.toolkit.runs import Run
+from edgeda.toolkit.runs import MARKER, Run
 from edgeda.toolkit.trainer import seeded
 
 _DRAWN = 200
 _SCORED = 600
+
+
+def save_with_report(run: Run, out: Path, overwrite: bool, source: str) -> Path:
+    """Write the run's folder and its report, both or neither. `source` names the data."""
+    with staged(out, overwrite, MARKER) as folder:
+        run.save(folder)
+        return out / write_report(run, folder, {"source": source}).name
 
 
 def write_report(run: Run, folder: Path | str, extra: dict[str, str] | None = None) -> Path:
