@@ -33,7 +33,7 @@ def export_run(
     Args:
         run: What `train` returned, a run's folder, or a model folder to export again.
         out: The model folder to write. It appears whole or not at all.
-        normal: The class that means all is well. The default is one named normal, healthy or ok.
+        normal: The class that means all is well. The default is the run's.
         lineage: The model's ancestry, which a round of adaptation supplies.
         with_run: Whether to add `out/run`, without which the model cannot re-adapt.
         overwrite: Whether to replace a model at `out`.
@@ -64,7 +64,7 @@ def export_run(
             source,
             run.target,
             method=run.method,
-            normal=normal,
+            normal=normal or run.normal,
             lineage=lineage,
         )
         if with_run:

@@ -3,7 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from zipfile import BadZipFile
 
 import msgspec
@@ -17,15 +17,17 @@ from edgeda.core.outputs import staged
 from edgeda.core.signal import Signal
 from edgeda.runtime.scoring import macro_f1
 from edgeda.runtime.windows import LabeledWindows, Windows
+from edgeda.toolkit.methods.job import Arrays
 from edgeda.toolkit.networks import CUSTOM, Network, NetworkSpec
 from edgeda.toolkit.recipes import Recipe
 from edgeda.toolkit.trainer import History, seeded
 
-FORMAT = 1
+FORMAT = 2
 MARKER = "run.json"
 _WEIGHTS = "weights.safetensors"
 _BEFORE = "before.safetensors"
 _WINDOWS = "windows.npz"
+_ARRAYS = "arrays.npz"
 
 
 class _Header(msgspec.Struct):
@@ -40,6 +42,8 @@ class _Description(_Header):
     history: History
     notes: tuple[str, ...]
     before: NetworkSpec | None = None
+    normal: str | None = None
+    synthetic: bool = False
 
 
 @dataclass
@@ -48,7 +52,8 @@ class Run:
 
     `notes` say in plain words what training chose. `before` is the network as it was before
     adaptation, where there was one; every later round starts from it. `via` is for the report,
-    and is not saved.
+    and is not saved. `arrays` are statistics that the method fitted for later rounds. `synthetic`
+    says that the source and the hold-out are stand-ins, not recordings.
     """
 
     network: Network
@@ -62,6 +67,9 @@ class Run:
     notes: tuple[str, ...] = ()
     before: Network | None = None
     via: tuple[Windows, ...] = ()
+    normal: str | None = None
+    arrays: Arrays = field(default_factory=dict)
+    synthetic: bool = False
 
     @property
     def spec(self) -> NetworkSpec:
@@ -93,6 +101,8 @@ class Run:
             self.history,
             self.notes,
             None if self.before is None else self.before.spec,
+            self.normal,
+            self.synthetic,
         )
         with staged(Path(folder), overwrite, MARKER) as new:
             new.mkdir()
@@ -102,12 +112,12 @@ class Run:
                 (new / _BEFORE).write_bytes(_weights(self.before))
             np.savez(
                 new / _WINDOWS,
-                source_x=self.source.windows.x,
-                source_y=self.source.y,
-                holdout_x=self.holdout.windows.x,
-                holdout_y=self.holdout.y,
+                **_stored("source", self.source),
+                **_stored("holdout", self.holdout),
                 target_x=self.source.windows.x[:0] if self.target is None else self.target.x,
             )
+            if self.arrays:
+                np.savez_compressed(new / _ARRAYS, allow_pickle=False, **self.arrays)
 
     @classmethod
     def load(cls, folder: Path | str, encoder: nn.Module | None = None) -> Self:
@@ -133,18 +143,37 @@ class Run:
                 signal = about.spec.signal
                 source, holdout = (
                     LabeledWindows(
-                        Windows(arrays[f"{part}_x"], signal), arrays[f"{part}_y"], about.classes
+                        Windows(arrays[f"{part}_x"], signal, domain=arrays.get(f"{part}_domain")),
+                        arrays[f"{part}_y"],
+                        about.classes,
                     )
                     for part in ("source", "holdout")
                 )
                 target = Windows(arrays["target_x"], signal) or None
+            fitted = {}
+            if (folder / _ARRAYS).exists():
+                with np.load(folder / _ARRAYS) as arrays:
+                    fitted = dict(arrays)
         except _DAMAGE as error:
             cause = " ".join(str(error).split())[:200]
             raise ModelError(
                 f"The run {folder} is damaged ({cause}).", "Copy it again, or train again."
             ) from error
-        kept = about.history, about.recipe, about.seed, about.notes
-        return cls(network, about.classes, source, holdout, target, *kept, before)
+        return cls(
+            network,
+            about.classes,
+            source,
+            holdout,
+            target,
+            about.history,
+            about.recipe,
+            about.seed,
+            about.notes,
+            before,
+            normal=about.normal,
+            arrays=fitted,
+            synthetic=about.synthetic,
+        )
 
 
 _DAMAGE = (
@@ -157,6 +186,11 @@ _DAMAGE = (
     ValueError,
     msgspec.DecodeError,
 )
+
+
+def _stored(part: str, data: LabeledWindows) -> dict[str, Any]:
+    found = {"x": data.windows.x, "y": data.y, "domain": data.windows.domain}
+    return {f"{part}_{name}": np.asarray(it) for name, it in found.items() if it is not None}
 
 
 def _weights(network: Network) -> bytes:

@@ -12,6 +12,7 @@ from edgeda.core.errors import DataError, UsageError
 from edgeda.core.signal import Signal
 from edgeda.runtime.conditioning import check_plausible, profile_source
 from edgeda.runtime.data import ReadOptions, as_windows, load_labeled
+from edgeda.runtime.model_folder.manifest import normal_class
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation.auto import auto
 from edgeda.toolkit.methods import routes
@@ -52,6 +53,7 @@ def train(
     via: Sequence[Windows | Path | str] = (),
     method: str | Recipe = "auto",
     encoder: nn.Module | None = None,
+    normal: str | None = None,
     window: int | None = None,
     rate: float | None = None,
     hop: int | None = None,
@@ -70,6 +72,8 @@ def train(
         method: A `Recipe` or its text, such as "darsd:encoder=tcn".
         encoder: Your own module from (windows, channels, samples) to (windows, features). It is
             copied, not changed.
+        normal: The class that means all is well, which adaptation then guards. The default is one
+            named normal, healthy or ok.
         window: Samples in a window. The default is 128, or 2048 above 1 kHz.
         rate: The model's rate in Hz. The default is the source's.
         hop: Samples between windows. The default is half a window.
@@ -91,7 +95,7 @@ def train(
     check_recipe(recipe, target is not None, len(via))
     chain = () if target is None else (*via, target)
     labelled, unlabeled = read_domains(source, chain, window, rate, hop, options)
-    return fit_run(labelled, unlabeled, recipe, encoder, seed, device, progress)
+    return fit_run(labelled, unlabeled, recipe, encoder, normal, seed, device, progress)
 
 
 def read_domains(
@@ -122,6 +126,7 @@ def fit_run(
     unlabeled: tuple[Windows, ...],
     recipe: Recipe,
     encoder: nn.Module | None = None,
+    normal: str | None = None,
     seed: int = 0,
     device: str = "auto",
     progress: bool = False,
@@ -129,9 +134,10 @@ def fit_run(
     """`train`, on data and a recipe that have been checked."""
     if not 0 <= seed < 2**63:
         raise UsageError(f"The seed {seed} is out of range.", "Use a whole number from 0.")
+    normal = normal_class(source.classes, normal)
     training, holdout = split(source, recipe.holdout)
     job = TrainingJob(
-        training, holdout, unlabeled, recipe, seed, pick_device(device), progress, encoder
+        training, holdout, unlabeled, recipe, seed, pick_device(device), progress, encoder, normal
     )
     with seeded(seed, job.threads):
         fitted = METHODS[recipe.method](job)
@@ -151,6 +157,8 @@ def fit_run(
         (*fitted.notes, _CALIBRATED) if fitted.network.spec.calibrated else fitted.notes,
         None if fitted.before is None else fitted.before.cpu(),
         unlabeled[:-1],
+        normal,
+        fitted.arrays,
     )
 
 

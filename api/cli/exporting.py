@@ -25,7 +25,7 @@ def export(
         typer.Option(
             metavar="CLASS",
             help="The class that means all is well; every other is then an alarm. "
-            "[default: one named normal, healthy or ok]",
+            "[default: the run's]",
         ),
     ] = None,
     training_data: Annotated[

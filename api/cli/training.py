@@ -34,6 +34,14 @@ def train(
             "Only auto checks that adapting did no harm."
         ),
     ] = "auto",
+    normal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CLASS",
+            help="The class that means all is well; adaptation never hides a fault in it. "
+            "[default: one named normal, healthy or ok]",
+        ),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(help="The run's folder. [default: a new one in ./runs]")
     ] = None,
@@ -120,7 +128,7 @@ def train(
     if out:
         check_free(out, overwrite, MARKER)
     how: dict[str, Any] = {"window": window, "rate": rate, "hop": hop, "options": options}
-    how |= {"via": via or (), "seed": seed, "device": device, "progress": True}
+    how |= {"via": via or (), "normal": normal, "seed": seed, "device": device, "progress": True}
     if tune or candidates:
         run = tuning.train_best(source, target, candidates or tuning.learning_rates(recipe), **how)
     else:

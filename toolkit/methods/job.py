@@ -1,9 +1,11 @@
 """What a method is given, and what it hands back."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from edgeda.runtime.windows import LabeledWindows, Windows
@@ -13,6 +15,8 @@ from edgeda.toolkit.networks.mlp import TINY
 from edgeda.toolkit.recipes import Recipe
 from edgeda.toolkit.trainer import Domains, History, Method, Schedule, fit, gains_from_bfloat16
 
+Arrays = dict[str, NDArray[Any]]
+
 _FRONT_WINDOWS = 4096
 
 
@@ -20,7 +24,9 @@ _FRONT_WINDOWS = 4096
 class TrainingJob:
     """`source` excludes `holdout`. `unlabeled` is via..., then the target; it may be empty.
 
-    `encoder` is the user's own module. Torch is already seeded when a method runs.
+    `encoder` is the user's own module. `normal` names the class that means all is well. In a round,
+    `origin` is the source model to start from, and `arrays` are its run's. Torch is already seeded
+    when a method runs.
     """
 
     source: LabeledWindows
@@ -31,6 +37,9 @@ class TrainingJob:
     device: torch.device
     progress: bool = False
     encoder: nn.Module | None = None
+    normal: str | None = None
+    origin: Network | None = None
+    arrays: Arrays = field(default_factory=dict)
 
     @property
     def threads(self) -> int:
@@ -80,9 +89,13 @@ class TrainingJob:
 
 @dataclass(frozen=True)
 class Fitted:
-    """`before` is the unadapted network, if the method made one. `notes` are shown to the user."""
+    """`before` is the unadapted network, if the method made one. `notes` are shown to the user.
+
+    `arrays` go into the run and into every model folder, so they must hold no recorded sample.
+    """
 
     network: Network
     history: History
     before: Network | None = None
     notes: tuple[str, ...] = ()
+    arrays: Arrays = field(default_factory=dict)
