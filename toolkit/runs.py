@@ -15,12 +15,13 @@ from torch import nn
 from edgeda.core.errors import ModelError
 from edgeda.core.outputs import staged
 from edgeda.core.signal import Signal
-from edgeda.runtime.scoring import macro_f1
+from edgeda.runtime.scoring import Scores
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.methods.job import Arrays
 from edgeda.toolkit.networks import CUSTOM, Network, NetworkSpec
 from edgeda.toolkit.recipes import Recipe
 from edgeda.toolkit.trainer import History, seeded
+from edgeda.toolkit.verdict import Verdict
 
 FORMAT = 2
 MARKER = "run.json"
@@ -44,16 +45,19 @@ class _Description(_Header):
     before: NetworkSpec | None = None
     normal: str | None = None
     synthetic: bool = False
+    verdict: Verdict | None = None
+    holdout_scores: Scores | None = None
 
 
 @dataclass
 class Run:
-    """`source` and `target` are bounded samples; `holdout` was never trained on and may be empty.
+    """`source` and `target` are bounded samples; `holdout` may be empty.
 
     `notes` say in plain words what training chose. `before` is the network as it was before
     adaptation, where there was one; every later round starts from it. `via` is for the report,
     and is not saved. `arrays` are statistics that the method fitted for later rounds. `synthetic`
-    says that the source and the hold-out are stand-ins, not recordings.
+    says that the source and the hold-out are stand-ins, not recordings. `verdict` is that of the
+    latest adaptation, and `holdout_scores` are of a network that had not seen the hold-out.
     """
 
     network: Network
@@ -70,6 +74,8 @@ class Run:
     normal: str | None = None
     arrays: Arrays = field(default_factory=dict)
     synthetic: bool = False
+    verdict: Verdict | None = None
+    holdout_scores: Scores | None = None
 
     @property
     def spec(self) -> NetworkSpec:
@@ -82,13 +88,6 @@ class Run:
     @property
     def method(self) -> str:
         return self.recipe.method
-
-    def holdout_macro_f1(self) -> float | None:
-        """The score on the source windows that were not trained on, if there are any."""
-        if not self.holdout:
-            return None
-        network = self.network.for_domain(self.source.windows.x)
-        return macro_f1(self.holdout.y, network.predict(self.holdout.windows.x)[0].argmax(axis=1))
 
     def save(self, folder: Path | str, overwrite: bool = False) -> None:
         """Write the folder, whole or not at all."""
@@ -103,6 +102,8 @@ class Run:
             None if self.before is None else self.before.spec,
             self.normal,
             self.synthetic,
+            self.verdict,
+            self.holdout_scores,
         )
         with staged(Path(folder), overwrite, MARKER) as new:
             new.mkdir()
@@ -117,7 +118,7 @@ class Run:
                 target_x=self.source.windows.x[:0] if self.target is None else self.target.x,
             )
             if self.arrays:
-                np.savez_compressed(new / _ARRAYS, allow_pickle=False, **self.arrays)
+                np.savez_compressed(new / _ARRAYS, **self.arrays)
 
     @classmethod
     def load(cls, folder: Path | str, encoder: nn.Module | None = None) -> Self:
@@ -173,6 +174,8 @@ class Run:
             normal=about.normal,
             arrays=fitted,
             synthetic=about.synthetic,
+            verdict=about.verdict,
+            holdout_scores=about.holdout_scores,
         )
 
 

@@ -1,5 +1,6 @@
 """Labelled source windows, and unlabeled ones from elsewhere, to a trained `Run`."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from edgeda.core.signal import Signal
 from edgeda.runtime.conditioning import check_plausible, profile_source
 from edgeda.runtime.data import ReadOptions, as_windows, load_labeled
 from edgeda.runtime.model_folder.manifest import normal_class
+from edgeda.runtime.scoring import Scores, score
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation.auto import auto
 from edgeda.toolkit.methods import routes
@@ -24,6 +26,7 @@ from edgeda.toolkit.networks import ENCODERS
 from edgeda.toolkit.recipes import Alignment, Recipe, parse_recipe
 from edgeda.toolkit.runs import Run
 from edgeda.toolkit.trainer import pick_device, seeded
+from edgeda.toolkit.verdict import ClassChange, Verdict
 
 DIRECT: tuple[Alignment, ...] = get_args(Alignment)
 WITHOUT_VIA = (*DIRECT, "source-only")
@@ -159,7 +162,38 @@ def fit_run(
         unlabeled[:-1],
         normal,
         fitted.arrays,
+        verdict=fitted.verdict or _unchecked(recipe, fitted, unlabeled, source.classes),
+        holdout_scores=_holdout_scores(fitted, job),
     )
+
+
+def _unchecked(
+    recipe: Recipe, fitted: Fitted, unlabeled: Sequence[Windows], classes: Sequence[str]
+) -> Verdict | None:
+    """The verdict on a method that adapted with no gate."""
+    if not unlabeled or recipe.method in ("auto", "source-only"):
+        return None
+    x, changes = unlabeled[-1].x, []
+    if fitted.before is not None:
+        before, after = (
+            np.bincount(it.predict(x)[0].argmax(axis=1), minlength=len(classes)).tolist()
+            for it in (fitted.before, fitted.network)
+        )
+        changes = [ClassChange(*row) for row in zip(classes, before, after, strict=True)]
+    reason = f"In training, {recipe.method} runs with no gate, so it may have made the model worse."
+    return Verdict(
+        True, reason, created=time.time(), windows=len(x), classes=tuple(changes), checked=False
+    )
+
+
+def _holdout_scores(fitted: Fitted, job: TrainingJob) -> Scores | None:
+    held, guesses = job.holdout, fitted.holdout_guesses
+    if not held:
+        return None
+    if guesses is None:
+        network = fitted.network.for_domain(job.source.windows.x)
+        guesses = network.predict(held.windows.x)[0].argmax(axis=1)
+    return score(held.y, guesses, held.classes)
 
 
 def kept_windows(windows: Windows) -> int:

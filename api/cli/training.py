@@ -140,15 +140,18 @@ def train(
 def _announce(run: "Run", out: Path, report: Path, as_json: bool) -> None:
     import msgspec
 
-    score = run.holdout_macro_f1()
+    scores, verdict = run.holdout_scores, run.verdict
     for note in run.notes:
         print(note, file=sys.stderr)
     if as_json:
         found = {"run": str(out), "report": str(report), "method": str(run.recipe)}
-        more = {"classes": run.classes, "source_holdout_macro_f1": score, "notes": run.notes}
+        more: dict[str, object] = {"classes": run.classes, "notes": run.notes, "verdict": verdict}
+        more["source_holdout_macro_f1"] = scores and scores.macro_f1
         print(msgspec.json.encode({**found, **more}).decode())
         return
+    if verdict:
+        print(verdict.advice, verdict.reason, *verdict.evidence, sep="\n")
     print(f"Trained {run.recipe} on {len(run.classes)} classes. The run is in {out}")
-    if score is not None:
-        print(f"Macro-F1 on {len(run.holdout)} held-out source windows: {score:.3f}")
+    if scores:
+        print(f"Macro-F1 on {scores.windows} held-out source windows: {scores.macro_f1:.3f}")
     print(f"Report: {report}")

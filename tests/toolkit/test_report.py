@@ -11,6 +11,7 @@ from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.report.sections import add_export, add_scores
 from edgeda.toolkit.report.training import write_report
 from edgeda.toolkit.training import train
+from edgeda.toolkit.verdict import ClassChange, Verdict
 from support.signals import labeled_windows
 
 NAMES = ("<b>größer</b>", "</main></section>", 'a & "b" \\1')
@@ -49,6 +50,23 @@ def test_the_page_is_whole_and_users_text_stays_text(run, tmp_path):
     assert page.links == {"data:,"}
     assert page.tags.count("svg") == 2 + len(run.history)
     assert not any(text.startswith(("Scores on", "Export")) for text in page.texts)
+
+
+def test_the_page_opens_with_the_verdict(run, tmp_path):
+    def opening(verdict):
+        write_report(replace(run, verdict=verdict), tmp_path)
+        texts = read(tmp_path).texts
+        assert [text for text in texts if text][3] == "Verdict"
+        return texts[texts.index("Verdict") + 1 : texts.index("Training")]
+
+    assert "unchecked" in opening(run.verdict)[0]
+    assert opening(None)[0].startswith("Not adapted")
+    changes = (ClassChange(NAMES[0], 30, 12), ClassChange(NAMES[1], 0, 18))
+    verdict = Verdict(True, "Why.", "new", "old", 1.7e9, 30, 4, ("Because.",), changes)
+    texts = opening(verdict)
+    assert texts[:3] == [verdict.advice, "Why.", "Because."]
+    assert {NAMES[0], "-18", "+18", "old", "30 windows, 4 labelled by you"} <= set(texts)
+    assert any(text.startswith("2023-11-1") for text in texts)
 
 
 def test_the_source_is_scored_with_its_own_normalisation(tmp_path):

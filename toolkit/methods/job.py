@@ -8,12 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from edgeda.core.signal import Indices
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.networks import CUSTOM, Network, NetworkSpec
 from edgeda.toolkit.networks.heads import Head
 from edgeda.toolkit.networks.mlp import TINY
 from edgeda.toolkit.recipes import Recipe
 from edgeda.toolkit.trainer import Domains, History, Method, Schedule, fit, gains_from_bfloat16
+from edgeda.toolkit.verdict import Verdict
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -92,6 +94,8 @@ class Fitted:
     """`before` is the unadapted network, if the method made one. `notes` are shown to the user.
 
     `arrays` go into the run and into every model folder, so they must hold no recorded sample.
+    `verdict` is the round's, if one ran. A network that was trained on the hold-out in the end
+    comes with `holdout_guesses`, the labels that one which never saw those windows gave them.
     """
 
     network: Network
@@ -99,3 +103,5 @@ class Fitted:
     before: Network | None = None
     notes: tuple[str, ...] = ()
     arrays: Arrays = field(default_factory=dict)
+    verdict: Verdict | None = None
+    holdout_guesses: Indices | None = None

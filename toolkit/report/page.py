@@ -15,6 +15,7 @@ body{font:15px/1.5 system-ui,sans-serif;color:#1d2430;background:#fff;margin:0}
 main{max-width:62rem;margin:auto;padding:1rem 1.25rem 3rem;overflow-wrap:anywhere}
 h2{font-size:1.15rem;margin:2rem 0 .5rem;padding-top:.75rem;border-top:1px solid #dde1e7}
 p{color:#4a5565;margin:.4rem 0}
+.headline{color:#1d2430;font-size:1.2rem;font-weight:600}
 .scroll{overflow-x:auto;margin:.6rem 0}
 table{border-collapse:collapse;font-variant-numeric:tabular-nums;overflow-wrap:normal}
 th,td{padding:.2rem .7rem;text-align:left}
@@ -68,6 +69,10 @@ def section(title: str, *html: str) -> str:
 
 def paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
+
+
+def headline(text: str) -> str:
+    return f'<p class="headline">{escape(text)}</p>'
 
 
 def table(head: Sequence[str], rows: Iterable[tuple[str, str]], kind: str = "plain") -> str:

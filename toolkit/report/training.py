@@ -1,6 +1,7 @@
 """The report of a training or adaptation run. It sees no target label, so shows no such score."""
 
 import copy
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.scoring import score
 from edgeda.toolkit.networks import Network
 from edgeda.toolkit.report import charts
-from edgeda.toolkit.report.page import facts, paragraph, section, write_page
+from edgeda.toolkit.report.page import cells, facts, headline, paragraph, section, table, write_page
 from edgeda.toolkit.report.sections import summary
 from edgeda.toolkit.runs import MARKER, Run
 from edgeda.toolkit.trainer import seeded
@@ -28,7 +29,7 @@ def save_with_report(run: Run, out: Path, overwrite: bool, source: str) -> Path:
 
 
 def write_report(run: Run, folder: Path | str, extra: dict[str, str] | None = None) -> Path:
-    """Write `folder/report.html`. `extra` rows, such as a gate's verdict, head its summary."""
+    """Write `folder/report.html`. It opens with the verdict; `extra` rows head the facts."""
     signal, spec = run.signal, run.spec
     about = {
         **(extra or {}),
@@ -37,7 +38,8 @@ def write_report(run: Run, folder: Path | str, extra: dict[str, str] | None = No
         "network": f"{spec.front} front, {spec.encoder} encoder, "
         f"{sum(weights.numel() for weights in run.network.parameters()):,} weights",
     }
-    parts = [facts(about), *map(paragraph, run.notes), _source(run), *_domains(run)]
+    training = section("Training", facts(about), *map(paragraph, run.notes))
+    parts = [section("Verdict", *_verdict(run)), training, _source(run), *_domains(run)]
     if curves := {name: charts.curve(values) for name, values in run.history.items() if values}:
         parts.append(section("Losses", charts.figures(curves)))
     return write_page(Path(folder), "edgeda report", parts)
@@ -47,13 +49,38 @@ def _some(count: int, limit: int) -> Indices:
     return np.random.default_rng(0).permutation(count)[:limit]
 
 
+def _verdict(run: Run) -> list[str]:
+    """Did it help, and should the model be deployed?"""
+    verdict = run.verdict
+    if verdict is None:
+        advice = "Not adapted. Expect less on a new person or machine until it has adapted there."
+        if not (scores := run.holdout_scores):
+            return [headline(advice), paragraph("It has not been scored on any held-out window.")]
+        found = f"Macro-F1 is {scores.macro_f1:.3f} on {scores.windows} held-out source windows."
+        return [headline(advice), paragraph(found)]
+    about = {"data": f"{verdict.windows} windows, {verdict.labelled or 'none'} labelled by you"}
+    about["parent"] = verdict.parent or "the source model of this run"
+    about["date"] = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(verdict.created))
+    html = [headline(verdict.advice), *map(paragraph, (verdict.reason, *verdict.evidence))]
+    if verdict.classes:
+        rows = (
+            (it.name, cells(str(it.before), str(it.after), f"{it.after - it.before:+}"))
+            for it in verdict.classes
+        )
+        html.append(table(("windows labelled", "before", "after", "change"), rows))
+    return [*html, facts(about)]
+
+
 def _source(run: Run) -> str:
-    data = run.holdout or run.source
-    data = data.take(_some(len(data), _SCORED))
-    guess = run.network.for_domain(run.source.windows.x).predict(data.windows.x)[0].argmax(axis=1)
+    scores = run.holdout_scores
+    if scores is None:
+        data = run.holdout or run.source
+        data = data.take(_some(len(data), _SCORED))
+        found = run.network.for_domain(run.source.windows.x).predict(data.windows.x)[0]
+        scores = score(data.y, found.argmax(axis=1), run.classes)
     title = "Source hold-out" if run.holdout else "Source (trained on: there is no hold-out)"
     caveat = "This says nothing of the target. Evaluating the exported model adds that."
-    return section(title, summary(score(data.y, guess, run.classes)), paragraph(caveat))
+    return section(title, summary(scores), paragraph(caveat))
 
 
 def _domains(run: Run) -> list[str]:
