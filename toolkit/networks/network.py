@@ -18,6 +18,7 @@ from edgeda.toolkit.networks.mlp import MLP
 from edgeda.toolkit.networks.motion import Motion
 from edgeda.toolkit.networks.spectrogram import Spectrogram
 from edgeda.toolkit.networks.tcn import TCN
+from edgeda.toolkit.networks.tiny import Tiny
 
 FRONTS: dict[str, Callable[[Signal], Front]] = {
     "standard": lambda signal: Standardise(len(signal.channels)),
@@ -25,7 +26,12 @@ FRONTS: dict[str, Callable[[Signal], Front]] = {
     "spectrogram": Spectrogram,
 }
 # An encoder is built from the channels and steps that the front gives it.
-ENCODERS: dict[str, Callable[[int, int], nn.Module]] = {"compact": Compact, "tcn": TCN, "mlp": MLP}
+ENCODERS: dict[str, Callable[[int, int], nn.Module]] = {
+    "compact": Compact,
+    "tcn": TCN,
+    "mlp": MLP,
+    "tiny": Tiny,
+}
 CUSTOM = "custom"
 _CHUNK = 256
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
