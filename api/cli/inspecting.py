@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgeda.cli.reading import reads_data
+from edgeda.cli.tables import table
 
 if TYPE_CHECKING:
     from edgeda.firmware_bridge.files import ReadOptions, Recording
@@ -89,15 +90,17 @@ def _report(summary: "Summary", first: "Recording") -> str:
         f"rate      {f'{summary.rate:g} Hz' if summary.rate else 'no clock: pass --rate'}",
         f"samples   {size}",
         f"gaps      {summary.gaps:,}{invalid}",
-        "channels",
     ]
-    width = max(map(len, (*summary.channels, *summary.classes)))
-    for name, unit in zip(summary.channels, summary.units, strict=True):
-        unit = f"{unit} (inferred)" if name in summary.inferred_units else unit or "no unit"
-        motion = sparkline(first.values[:, first.channels.index(name)])
-        lines.append(f"  {name:<{width}}  {unit:<16}  {motion}")
-    lines.append("classes" if summary.classes else "classes   none")
-    lines += [f"  {name:<{width}}  {rows:,} rows" for name, rows in summary.classes.items()]
+    channels = [
+        (
+            name,
+            f"{unit} (inferred)" if name in summary.inferred_units else unit or "no unit",
+            sparkline(first.values[:, first.channels.index(name)]),
+        )
+        for name, unit in zip(summary.channels, summary.units, strict=True)
+    ]
+    lines += table(("channel", "unit", "motion"), channels).splitlines()
+    lines += (table(("class", "rows"), summary.classes.items()) or "classes   none").splitlines()
     lines += [f"note: {note}" for note in summary.notes]
     shown = "\n".join(map(printable, lines))
     return shown.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)

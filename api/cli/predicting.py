@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edgeda.cli.reading import reads_data
+from edgeda.cli.tables import table
 
 if TYPE_CHECKING:
     from edgeda.runtime.data import ReadOptions
@@ -83,15 +84,10 @@ def _rows(found: "Predictions") -> Iterator[dict[str, Any]]:
 
 
 def _table(scores: "Scores") -> str:
-    width = max(len(name) for name in ("class", *scores.per_class))
-    return "\n".join(
-        [
-            f"macro-F1 {scores.macro_f1:.3f}, accuracy {scores.accuracy:.3f}, "
-            f"on {scores.windows} windows",
-            f"{'class':<{width}}  precision  recall     F1  windows",
-            *(
-                f"{name:<{width}}{it.precision:>11.3f}{it.recall:>8.3f}{it.f1:>7.3f}{it.support:>9}"
-                for name, it in scores.per_class.items()
-            ),
-        ]
-    )
+    rows = [
+        (name, it.precision, it.recall, it.f1, it.support) for name, it in scores.per_class.items()
+    ]
+    return (
+        f"macro-F1 {scores.macro_f1:.3f}, accuracy {scores.accuracy:.3f}, "
+        f"on {scores.windows} windows\n"
+    ) + table(("class", "precision", "recall", "F1", "windows"), rows)

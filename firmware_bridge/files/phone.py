@@ -11,8 +11,8 @@ from edgeda.core.units import gravity_unit
 from edgeda.firmware_bridge.files.recording import Recording
 from edgeda.firmware_bridge.files.sources import Source
 from edgeda.firmware_bridge.files.table import Table
+from edgeda.firmware_bridge.joining import Series, join_sensors, sensor_rank
 
-_ORDER = ("acc", "linear_acc", "gravity", "gyro", "mag")
 _UNITS = {"gyro": "rad/s", "mag": "uT"}
 _MEAN_ROWS = 64
 _OTHER_SENSORS = re.compile(
@@ -84,27 +84,14 @@ def name_by_gravity(recording: Recording) -> Recording:
     return replace(recording, channels=tuple(c.removeprefix("linear_") for c in recording.channels))
 
 
-def join_sensors(name: str, parts: list[Recording]) -> Recording:
-    """One recording on the accelerometer's clock. Total acceleration is derived if it is absent."""
-    parts = sorted(parts, key=_rank)
-    base = parts[0]
-    columns: dict[str, tuple[Floats, str | None]] = {}
-    for part in parts:
-        values = part.values if part is base else _on_clock_of(base, part)
-        for position, channel in enumerate(part.channels):
-            columns.setdefault(channel, (values[:, position], part.units[position]))
-    if "acc_x" not in columns and {"linear_acc", "gravity"} <= triads(list(columns)).keys():
-        linear = {axis: columns[f"linear_acc_{axis}"] for axis in AXES}
-        total = {f"acc_{a}": (v + columns[f"gravity_{a}"][0], u) for a, (v, u) in linear.items()}
-        columns = total | columns
-    return replace(
-        base,
-        name=name,
-        values=np.column_stack([values for values, _ in columns.values()]),
-        channels=tuple(columns),
-        units=tuple(unit for _, unit in columns.values()),
-        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
-    )
+def join_recordings(name: str, parts: list[Recording]) -> Recording:
+    """One recording on the accelerometer's clock."""
+    parts = sorted(parts, key=lambda part: sensor_rank(part.channels))
+    clocks = [np.arange(len(p.values), dtype=float) if p.times is None else p.times for p in parts]
+    series = [Series(t, p.values, p.channels, p.units) for t, p in zip(clocks, parts, strict=True)]
+    _, values, channels, units = join_sensors(series)
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    return replace(parts[0], name=name, values=values, channels=channels, units=units, notes=notes)
 
 
 def platform_notes(sources: list[Source]) -> list[str]:
@@ -134,22 +121,3 @@ def _gravity_in(rows: Floats) -> str | None:
     length = min(_MEAN_ROWS, len(rows))
     blocks = rows[: len(rows) // length * length].reshape(-1, length, 3)
     return gravity_unit(blocks[:: len(blocks) // 1000 + 1].mean(axis=1))
-
-
-def _rank(part: Recording) -> int:
-    sensor = next(iter(triads(part.channels)), "")
-    return _ORDER.index(sensor) if sensor in _ORDER else len(_ORDER)
-
-
-def _on_clock_of(base: Recording, part: Recording) -> Floats:
-    """NaN wherever the other sensor has no row nearby."""
-    if base.times is None or part.times is None or np.array_equal(base.times, part.times):
-        values = np.full((len(base.values), len(part.channels)), np.nan, np.float32)
-        if len(part.values) == len(base.values):
-            values[:] = part.values
-        return values
-    values = np.column_stack([np.interp(base.times, part.times, c) for c in part.values.T])
-    after = np.searchsorted(part.times, base.times).clip(1, len(part.times) - 1)
-    nearest = np.minimum(*(np.abs(part.times[after - k] - base.times) for k in (0, 1)))
-    values[nearest > 4 / (part.rate or 1)] = np.nan
-    return values.astype(np.float32)

@@ -57,6 +57,11 @@ def read_recordings(
     return label_by_path(str(path), recordings, paths, options.labels_from)
 
 
+def is_surely_recording(path: Path) -> bool:
+    """Whether the suffix alone says so. Text and JSON may be notes."""
+    return path.suffix.lower() in {*_READERS, ".zip"} - {*_PROSE, ".json"}
+
+
 def _inside_zip(given: Path, at: PurePosixPath) -> bool:
     return not given.is_dir() and len(at.parts) > 1
 
@@ -106,7 +111,7 @@ def _read_export(sensors: list[Source], options: ReadOptions, labelled: bool) ->
         return _read_one(sensors[0], options, labelled)
     each = replace(options, channels=None, units=None)
     filled = [source for source in sensors if source.read().count(b"\n") > 1] or sensors
-    joined = phone.join_sensors(name, [_read_one(source, each, labelled) for source in filled])
+    joined = phone.join_recordings(name, [_read_one(source, each, labelled) for source in filled])
     return choose_channels(joined, options)
 
 

@@ -12,6 +12,7 @@ from edgeda.core.errors import DataError
 from edgeda.core.signal import Signal
 from edgeda.firmware_bridge.files import ReadOptions
 from edgeda.firmware_bridge.files.arrays import load_array
+from edgeda.firmware_bridge.files.reader import is_surely_recording
 from edgeda.firmware_bridge.files.sources import list_sources, open_zip, reading
 from edgeda.firmware_bridge.files.table import check_width
 from edgeda.firmware_bridge.stated_units import stated_units
@@ -22,7 +23,6 @@ from edgeda.runtime.windows import LabeledWindows, Windows
 FORMAT = 1
 
 _LAYOUT = "An npz holds x (windows, channels, samples), and may hold y, classes, channels and rate."
-_RECORDINGS = (".csv", ".tsv", ".parquet", ".wav", ".mat", ".npy", ".cbor", ".zip")
 _KEYS = ("x", "channels", "units", "rate", "t", "recording", "format")
 
 
@@ -62,7 +62,7 @@ def stored_files(path: Path) -> list[Path]:
         return [path] if path.exists() and _holds_windows(path) else []
     files = dict.fromkeys(path / (source.archive or source.path) for source in list_sources(path))
     stored = dict.fromkeys(filter(_holds_windows, files))
-    others = [file for file in files if file not in stored and file.suffix.lower() in _RECORDINGS]
+    others = [file for file in files if file not in stored and is_surely_recording(file)]
     if stored and others:
         raise DataError(
             f"{path} holds both windows ({next(iter(stored)).name}) and recordings "

@@ -22,7 +22,7 @@ def test_inspect_says_what_it_understood(cli, tmp_path):
     assert (found["units"][0], found["classes"]) == ("m/s^2", {"$walk$": 500, "sit": 400})
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     assert "already exists" in cli("inspect", "a.csv", "--plot", "a.png", status=2).err
-    assert "acc_x   m/s^2 (inferred)" in cli("inspect", "a.csv").out
+    assert "acc_x    m/s^2 (inferred)" in cli("inspect", "a.csv").out
 
 
 def test_inspect_without_a_clock_and_of_stored_windows(tmp_path):
