@@ -10,7 +10,7 @@ from edgeda.core.channels import class_key
 from edgeda.core.errors import DataError
 from edgeda.core.signal import Floats, Indices, Times
 from edgeda.runtime.conditioning import check_plausible
-from edgeda.runtime.data import ReadOptions, load_labeled, load_windows
+from edgeda.runtime.data import ReadOptions, as_labeled, as_windows
 from edgeda.runtime.model import Model
 from edgeda.runtime.scoring import Scores, score
 from edgeda.runtime.windows import LabeledWindows, Windows
@@ -60,9 +60,10 @@ def predict(
     """Label every window of `data`. A path is cut as the gateway cuts a stream."""
     model = _loaded(model)
     manifest = model.manifest
-    if not isinstance(data, Windows):
-        data = load_windows(Path(data), manifest.signal, hop=hop, options=options)
-    _check(data, model)
+    data = as_windows(data, manifest.signal, hop=hop, options=options)
+    if not len(data):
+        raise DataError("There are no windows to label.")
+    check_plausible(data, manifest.profile)
     probabilities, novelty = [], []
     for at in range(0, len(data), CHUNK):
         outputs = model.run(data.x[at : at + CHUNK])
@@ -86,8 +87,7 @@ def evaluate(
 ) -> Scores:
     """Score `model` on labelled `data`. Classes are matched by name, whatever their order."""
     model = _loaded(model)
-    if not isinstance(data, LabeledWindows):
-        data = load_labeled(Path(data), model.manifest.signal, hop=hop, options=options)
+    data = as_labeled(data, model.manifest.signal, hop=hop, options=options)
     y, classes = _match_classes(data, model.manifest.classes)
     return score(y, predict(model, data.windows).y, classes)
 
@@ -99,21 +99,6 @@ def _loaded(model: Model | Path | str) -> Model:
     if model.notice:
         log.warning(model.notice)
     return model
-
-
-def _check(data: Windows, model: Model) -> None:
-    if not len(data):
-        raise DataError("There are no windows to label.")
-    given, wanted = data.signal, model.manifest.signal
-    if (given.channels, given.rate) != (wanted.channels, wanted.rate):
-        raise DataError(
-            f"The windows are {', '.join(given.channels)} at {given.rate:g} Hz, but the model "
-            f"takes {', '.join(wanted.channels)} at {wanted.rate:g} Hz.",
-            "Load them with load_windows(path, model.manifest.signal).",
-        )
-    if not np.isfinite(data.x.sum(dtype=np.float64)):
-        raise DataError("The windows hold NaN or infinite values.", "Leave those windows out.")
-    check_plausible(data, model.manifest.profile)
 
 
 def _match_classes(data: LabeledWindows, known: tuple[str, ...]) -> tuple[Indices, list[str]]:

@@ -84,6 +84,7 @@ class Cutter:
             recording if recording is origin or recording is None else recording[origin],
             None if part.y is None else part.y[origin],
             part.classes,
+            None if part.domain is None else part.domain[origin],
         )
 
     def _with_rate(self, recording: Recording) -> Recording:

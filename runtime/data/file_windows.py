@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeda.core.channels import class_key, class_name
 from edgeda.core.signal import Floats, Indices, Signal, Times
@@ -23,6 +24,7 @@ class FileWindows:
     recording: Indices | None
     y: Indices | None = None
     classes: tuple[str, ...] = ()
+    domain: NDArray[np.str_] | None = None
 
 
 def join_windows(parts: list[FileWindows], signal: Signal) -> Windows:
@@ -33,12 +35,14 @@ def join_windows(parts: list[FileWindows], signal: Signal) -> Windows:
         own = np.zeros(len(part.x), np.int64) if part.recording is None else part.recording
         numbers.append(own + first)
         first += int(own.max(initial=-1)) + 1
+    domains = [np.full(len(p.x), "") if p.domain is None else p.domain for p in parts]
     unnumbered = len(parts) == 1 and parts[0].recording is None
     return Windows(
         x,
         signal,
         np.concatenate(times) if len(times) == len(parts) else None,
         None if unnumbered else np.concatenate(numbers),
+        np.concatenate(domains) if any(part.domain is not None for part in parts) else None,
     )
 
 

@@ -23,7 +23,7 @@ from edgeda.runtime.windows import LabeledWindows, Windows
 FORMAT = 1
 
 _LAYOUT = "An npz holds x (windows, channels, samples), and may hold y, classes, channels and rate."
-_KEYS = ("x", "channels", "units", "rate", "t", "recording", "format")
+_KEYS = ("x", "channels", "units", "rate", "t", "recording", "domain", "format")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ def save_windows(path: str | Path, data: Windows | LabeledWindows) -> None:
         "units": signal.units and [unit or "" for unit in signal.units],
         "t": windows.t,
         "recording": windows.recording,
+        "domain": None if windows.domain is None else np.asarray(windows.domain, str),
     }
     if isinstance(data, LabeledWindows):
         arrays |= {"y": data.y, "classes": np.array(data.classes, str)}
@@ -89,6 +90,7 @@ def read_stored(path: Path, options: ReadOptions, labelled: bool) -> Stored:
             None if t is None else t.astype(np.float64),
             None if recording is None else np.unique(recording, return_inverse=True)[1],
             *_labels(name, arrays),
+            _domains(name, arrays),
         )
         names = _texts(arrays.get("channels")) or unnamed_channels(x.shape[1])
         units = _texts(arrays.get("units")) or ("",)
@@ -117,7 +119,8 @@ def from_memory(data: Windows | LabeledWindows) -> Stored:
         )
     labels = (None, ()) if labeled is None else (labeled.y, labeled.classes)
     parsed = list(map(parse_channel, signal.channels, signal.units or [None] * x.shape[1]))
-    part = FileWindows(x, windows.t, windows.recording, *labels)
+    domain = None if windows.domain is None else np.asarray(windows.domain, str)
+    part = FileWindows(x, windows.t, windows.recording, *labels, domain)
     channels, units = zip(*parsed, strict=True)
     return Stored(name, part, channels, units, signal.rate)
 
@@ -193,6 +196,16 @@ def _per_window(name: str, arrays: dict[str, NDArray[Any]], key: str) -> NDArray
             f"Give one {key} for each window.",
         )
     return arrays[key].ravel()
+
+
+def _domains(name: str, arrays: dict[str, NDArray[Any]]) -> NDArray[np.str_] | None:
+    """One name may stand for the whole file."""
+    if "domain" in arrays and arrays["domain"].size == 1:
+        arrays = arrays | {"domain": arrays["domain"].repeat(len(arrays["x"]))}
+    if (domain := _per_window(name, arrays, "domain")) is None:
+        return None
+    names, codes = np.unique(domain, return_inverse=True)
+    return np.array(_texts(names), str)[codes]
 
 
 def _labels(

@@ -50,12 +50,19 @@ def test_a_class_that_the_model_lacks_counts_as_errors(model_folder, caplog):
 
 def test_windows_that_do_not_fit_the_model_are_refused(model_folder):
     x = labeled_windows().windows.x
-    backwards = msgspec.structs.replace(SIGNAL, channels=SIGNAL.channels[::-1])
     for windows, cause in [
-        (Windows(x, backwards), "acc_z, acc_y, acc_x"),
+        (Windows(x[:, :2], SIGNAL), "3 channels"),
         (Windows(x * 9.81, SIGNAL), r"m/s\^2"),
         (Windows(x * np.nan, SIGNAL), "NaN"),
         (Windows(x[:0], SIGNAL), "no windows"),
     ]:
         with pytest.raises(DataError, match=cause):
             predict(model_folder, windows)
+
+
+def test_windows_declared_in_another_unit_and_order_are_converted(model_folder):
+    data = labeled_windows(seed=3)
+    signal = msgspec.structs.replace(SIGNAL, channels=SIGNAL.channels[::-1], units=("m/s²",) * 3)
+    other = Windows(data.windows.x[:, ::-1] * 9.80665, signal)
+    assert predict(model_folder, other).labels == predict(model_folder, data.windows).labels
+    assert evaluate(model_folder, LabeledWindows(other, data.y, data.classes)).accuracy > 0.95

@@ -11,7 +11,7 @@ from edgeda.core.errors import DataError
 from edgeda.core.signal import Signal
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.conditioning import Windower
-from edgeda.runtime.data import load_labeled, load_windows, save_windows
+from edgeda.runtime.data import as_labeled, load_labeled, load_windows, save_windows
 from support.file_forms import table
 from support.signals import CLASSES, SIGNAL, labeled_windows, samples, write_recording
 
@@ -104,6 +104,14 @@ def test_stored_windows_are_brought_to_the_signal(tmp_path):
     np.savez(tmp_path / "fast.npz", x=np.ones((2, 3, 512)), y=["b", "a"], rate=100)
     labeled = load_labeled(tmp_path / "fast.npz", SIGNAL)
     assert labeled.windows.x.shape == (6, 3, 128) and labeled.y.tolist() == [1, 1, 1, 0, 0, 0]
+
+
+def test_domains_are_kept_through_saving_and_cutting_again(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.ones((2, 3, 256)), y=[0, 1], rate=50, domain=[7, 12])
+    np.savez(tmp_path / "b.npz", x=np.ones((1, 3, 256)), y=[0], rate=50, domain="Zoë")
+    save_windows(tmp_path / "all", as_labeled(load_labeled(tmp_path), SIGNAL))
+    domain = load_windows((tmp_path / "all").rename(tmp_path / "all.npz")).domain
+    assert domain.tolist() == ["7"] * 3 + ["12"] * 3 + ["Zoë"] * 3
 
 
 ONES = np.ones((4, 3, 128))
