@@ -16,8 +16,8 @@ from edgeda.firmware_bridge.batch import Batch, Rejected
 from edgeda.firmware_bridge.decoders.byte_stream import ByteStream
 from edgeda.firmware_bridge.decoders.stream_format import AS_SENT, StreamFormat
 from edgeda.firmware_bridge.transports.base import Outage, log
-from edgeda.firmware_bridge.transports.rate_meter import RateMeter
 from edgeda.firmware_bridge.transports.topics import device_id
+from edgeda.firmware_bridge.transports.unclocked import Unclocked
 
 if sys.platform == "win32":
     SettingsError = OSError
@@ -91,7 +91,7 @@ class SerialTransport:
         self._outage = Outage(self.name, longest_pause=0.5)
         self._port: serial.Serial | None = None
         self._bytes = ByteStream(stream)
-        self._meter = RateMeter(self.name, expected_rate, math.inf)
+        self._unclocked = Unclocked(self.name, expected_rate, math.inf)
         self._restart = False
         self._dozing = _CANNOT_WAIT
         self._last_data = -math.inf
@@ -113,7 +113,7 @@ class SerialTransport:
     def patience(self) -> float:
         if self._port is None:
             return self._outage.time_to_retry()
-        return _DOZE if self._dozing else 0.1 if self._meter.measuring else 1.0
+        return _DOZE if self._dozing else 0.1 if self._unclocked.measuring else 1.0
 
     def close(self) -> None:
         port, self._port = self._port, None
@@ -131,7 +131,7 @@ class SerialTransport:
             self.close()
             self._outage.failed(f"Lost {self.name}: it was unplugged, or another program has it.")
             self._restart = True
-            return Batch(self._meter.release())
+            return Batch(self._unclocked.release())
         now = time.monotonic()
         trickle = 0 < len(data) < _TRICKLE_BYTES and now - self._last_data < 1.2 * _DOZE
         self._dozing = trickle or _CANNOT_WAIT
@@ -144,7 +144,7 @@ class SerialTransport:
                 samples.restart, self._restart = True, False
         if batch.rejected:
             batch.rejected = [Rejected(self.device, r.reason, r.detail) for r in batch.rejected]
-        batch.samples = self._meter.push(batch.samples, now)
+        batch.samples = self._unclocked.push(batch.samples, now)
         return batch
 
     def _open(self, required: bool = False) -> None:
@@ -163,7 +163,7 @@ class SerialTransport:
         fastest = math.inf
         if self._expected_rate and _PSEUDO_TERMINAL.fullmatch(os.path.realpath(self.name)):
             fastest = _REPLAY_SPEED * self._expected_rate
-        self._meter = RateMeter(self.name, self._expected_rate, fastest)
+        self._unclocked = Unclocked(self.name, self._expected_rate, fastest)
         self._barren_bytes = 0
         self._outage.ended()
 

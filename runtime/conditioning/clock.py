@@ -2,10 +2,12 @@
 
 from array import array
 from itertools import pairwise
-from statistics import median
 from typing import Literal
 
+import numpy as np
+
 from edgeda.core.signal import Signal
+from edgeda.firmware_bridge.rates import measure_rate
 from edgeda.firmware_bridge.samples import Samples
 
 ON_TIME = 0.02  # of a message's duration
@@ -28,8 +30,8 @@ def whole_seconds(*times: float) -> bool:
     return all(time % 1 == 0 for time in times)
 
 
-class RateMeter:
-    """Measures a rate over spans of steps, each step being the time that some rows took."""
+class Spans:
+    """Gathers steps, each the time that some rows took, until there are enough to measure."""
 
     __slots__ = ("_elapsed", "_found", "_rows", "_seconds", "_span")
 
@@ -54,18 +56,15 @@ class RateMeter:
         steps = len(self._rows)
         return steps >= _MAX_STEPS or (steps >= _MIN_STEPS and self._elapsed >= span)
 
-    def measure(self, assumed: float, tolerance: float, hole: float) -> float:
-        """The span's rate, leaving out holes; `assumed` unless it clearly differs from that."""
-        steps = list(zip(self._seconds, self._rows, strict=True))
-        if self._elapsed <= 0:
+    def measure(self, assumed: float, tolerance: float) -> float:
+        """The span's rate; `assumed` unless it clearly differs from that."""
+        if self._elapsed <= 0 or abs(self.rows / self._elapsed / assumed - 1) <= tolerance:
             return assumed
-        periods = [seconds / rows for seconds, rows in steps]
-        if whole_seconds(*self._seconds) and min(periods) != max(periods):
+        if whole_seconds(*self._seconds) and len(set(self._seconds)) > 1:
             tolerance += 1 / self._elapsed
-        elif usual := median(periods):
-            steps = [(seconds, rows) for seconds, rows in steps if seconds < usual * rows + hole]
-        rate = sum(rows for _, rows in steps) / sum(seconds for seconds, _ in steps)
-        return float(f"{rate:.5g}") if abs(rate / assumed - 1) > tolerance else assumed
+        pace = measure_rate(np.array(self._seconds), np.array(self._rows))
+        differs = pace and abs(pace.rate / assumed - 1) > tolerance
+        return float(f"{pace.rate:.5g}") if pace and differs else assumed
 
     def confirm(self, rate: float) -> bool:
         """Close the span with its rate, and say whether the last few spans agree."""
@@ -83,7 +82,7 @@ class Clock:
         self.gap = gap_seconds(signal)
         self._span = signal.window / signal.rate
         self._hole = (0.0, 0.0)
-        self._meter: RateMeter | None = None
+        self._meter: Spans | None = None
         self._since = 0
         self.last_t = self.next_t = float("-inf")
         self.last_rows = 0
@@ -108,14 +107,14 @@ class Clock:
 
     def first_rate(self, messages: list[Samples], assumed: float, stated: bool) -> float:
         """The rate that a stream's first messages show. A stated rate is trusted further."""
-        meter = RateMeter(self._span)
+        meter = Spans(self._span)
         for earlier, later in pairwise(messages):
             seconds, rows = (later.t or 0.0) - (earlier.t or 0.0), len(earlier.values)
             if self._is_step(seconds, rows, assumed):
                 meter.add(seconds, rows)
         if stated and len(messages) <= _MIN_STEPS:
             return assumed
-        return meter.measure(assumed, 0.15 if stated else RATE_TOLERANCE, self.gap)
+        return meter.measure(assumed, 0.15 if stated else RATE_TOLERANCE)
 
     def enough_to_measure(self, messages: list[Samples], assumed: float) -> bool:
         first, last = messages[0].t or 0.0, messages[-1].t or 0.0
@@ -130,13 +129,13 @@ class Clock:
         if not self._is_step(t - self.last_t, self.last_rows, rate):
             return rate
         if self._meter is None:
-            self._meter, self._since = RateMeter(self._span), received
+            self._meter, self._since = Spans(self._span), received
         meter = self._meter
         if not meter.add(t - self.last_t, self.last_rows):
             return rate
         # Holes among messages that are on time say nothing about the rate.
         mostly_off = meter.rows >= 0.75 * (received - self._since)
-        measured = meter.measure(rate, RATE_TOLERANCE, self.gap) if mostly_off else rate
+        measured = meter.measure(rate, RATE_TOLERANCE) if mostly_off else rate
         self._since = received
         return measured if meter.confirm(measured) else rate
 
@@ -152,7 +151,7 @@ class ArrivalPace:
     __slots__ = ("_arrived", "_meter", "_received")
 
     def __init__(self, arrived: float, received: int) -> None:
-        self._meter = RateMeter(_COARSE_SPAN)
+        self._meter = Spans(_COARSE_SPAN)
         self._arrived, self._received = arrived, received
 
     def watch(self, arrived: float, received: int, rate: float) -> float:
@@ -163,5 +162,5 @@ class ArrivalPace:
         self._arrived, self._received = arrived, received
         if not full:
             return rate
-        measured = self._meter.measure(rate, RATE_TOLERANCE, float("inf"))
+        measured = self._meter.measure(rate, RATE_TOLERANCE)
         return measured if self._meter.confirm(measured) else rate

@@ -16,9 +16,9 @@ from edgeda.core.errors import DataError
 from edgeda.core.signal import Floats, Signal
 from edgeda.firmware_bridge.clocks import is_coarse
 from edgeda.firmware_bridge.encoders import encode_lines
+from edgeda.firmware_bridge.rates import measure_rate
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.conditioning import Cut, Windower
-from edgeda.runtime.conditioning.clock import RateMeter
 
 # Rows pass through the gateway's own conditioning, as windows of this length one row apart.
 SHORTEST_STRETCH = 32
@@ -158,21 +158,14 @@ def _describe(samples: Samples, rate: float) -> Signal:
 
 def _clock_rate(messages: list[Samples]) -> float | None:
     """The rate between the stamps of these messages, leaving out holes and repeats."""
-    stamped: list[tuple[float, int]] = []
-    for samples in messages:
-        if samples.times is not None:
-            stamped += [(t, 1) for t in samples.times.tolist()]
-        elif samples.t is not None:
-            stamped.append((samples.t, len(samples.values)))
-    if len(stamped) < 2 or is_coarse([t for t, _ in stamped]):
+    if messages[0].t is None:
         return None
-    meter, ordered = RateMeter(_MEASURING_SECONDS), sorted(dict(stamped).items())
-    for (t, rows), (next_t, _) in itertools.pairwise(ordered):
-        meter.add(next_t - t, rows)
-    step = float(np.median(np.diff([t for t, _ in ordered])))
-    # Half a message, or four rows if that is more.
-    hole = step * max(0.5, 4 / ordered[0][1])
-    return float(f"{meter.measure(assumed=1.0, tolerance=0.0, hole=hole):.4g}")
+    stamps = [[s.t or 0.0] if s.times is None else s.times.tolist() for s in messages]
+    rows = {t: len(s.values) // len(ts) for s, ts in zip(messages, stamps, strict=True) for t in ts}
+    times = sorted(rows)
+    pace = measure_rate(np.diff(times), np.array([rows[t] for t in times[:-1]]))
+    coarse = is_coarse(list(itertools.chain(*stamps)))
+    return float(f"{pace.rate:.4g}") if pace and not coarse else None
 
 
 def _csv_line(cells: Sequence[str]) -> bytes:

@@ -11,8 +11,8 @@ from edgeda.core.errors import TransportError
 from edgeda.firmware_bridge.decoders import StreamFormat
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.firmware_bridge.transports import serial as serial_transport
-from edgeda.firmware_bridge.transports.rate_meter import RateMeter
 from edgeda.firmware_bridge.transports.serial import SerialTransport, open_port
+from edgeda.firmware_bridge.transports.unclocked import Unclocked
 from support.streams import Reader
 
 LINES = b"1,2,3\n" * 5
@@ -87,7 +87,7 @@ def test_a_hint_on_permission(pty, monkeypatch):
 
 def measured(arrivals, expected=50, fastest=225):
     """The rates given to samples that arrive as (time, rows), all of which must come out."""
-    meter, out = RateMeter("board", expected, fastest), []
+    meter, out = Unclocked("board", expected, fastest), []
     for now, rows in arrivals:
         out += meter.push([], now) + meter.push([Samples(np.zeros((rows, 3), np.float32))], now)
     out += meter.push([], now + 2)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edgeda.firmware_bridge.rates import measure_rate
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.firmware_bridge.transports.base import log
 
@@ -13,7 +14,7 @@ TOLERANCE = 0.02
 _MAX_HELD_ROWS = 200_000
 
 
-class RateMeter:
+class Unclocked:
     """Holds samples back until their rate is known, so that none is served at a wrong one.
 
     Samples that come unevenly, or faster than `fastest`, are a backlog and get no rate.
@@ -85,11 +86,12 @@ class RateMeter:
             )
 
     def _measure(self) -> float | None:
-        """The median pace over half-length spans, which a late read or a slow start cannot move."""
+        """Over spans half as long as all, which a late read cannot move. None if it is unsteady."""
         times, rows = np.array(self._arrivals).T
         half = len(times) // 2
         if half < 2:
             return None
-        paces = (rows[half:] - rows[:-half]) / np.maximum(times[half:] - times[:-half], 1e-6)
-        low, rate, high = np.percentile(paces, [25, 50, 75])
-        return float(rate) if high - low < 0.2 * rate else None
+        steps, counts = times[half:] - times[:-half], (rows[half:] - rows[:-half]).astype(np.int64)
+        pace = measure_rate(steps, counts)
+        steady = pace and np.median(np.abs(steps * pace.rate / counts - 1)) < 0.1
+        return pace.rate if pace and steady else None
