@@ -21,6 +21,7 @@ def encode_json(samples: Samples) -> bytes:
         "t": samples.t,
         "rate": samples.rate,
         "burst": samples.burst,
+        "rpm": samples.rpm,
         "channels": samples.channels,
         "units": samples.units if any(samples.units or ()) else None,
         "times": None if samples.times is None else samples.times.tolist(),

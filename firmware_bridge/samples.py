@@ -12,6 +12,7 @@ class Samples(msgspec.Struct, gc=False):
     `times` has one for every row, where the sender gives them. `seq` counts messages.
     `channels` and `units` are spelled as sent. `device` is set when the payload names its sender.
     `restart` says that the sender rebooted or was replugged, so these rows continue nothing.
+    `rpm` is the speed of the shaft while they were taken.
     """
 
     values: Floats
@@ -24,3 +25,4 @@ class Samples(msgspec.Struct, gc=False):
     units: tuple[str | None, ...] | None = None
     device: str | None = None
     restart: bool = False
+    rpm: float | None = None

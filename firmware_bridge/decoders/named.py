@@ -17,7 +17,7 @@ from edgeda.firmware_bridge.decoders.limits import MAX_CHANNELS, MAX_NAME
 from edgeda.firmware_bridge.decoders.native import Header
 from edgeda.firmware_bridge.samples import Samples
 
-HEADER_KEYS = ("seq", "rate", "burst", "units", "device")
+HEADER_KEYS = ("seq", "rate", "burst", "units", "device", "rpm")
 _DEVICE_KEYS = ("device_id", "deviceId")
 _WRAPPERS = ("data", "payload", "value", "values")
 _PLACES = {"lat", "latitude", "lon", "lng", "longitude"}
@@ -64,7 +64,10 @@ def assemble(fields: dict[str, Any], channels: tuple[str, ...], clock: str | Non
 
 
 def header_of(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: fields[key] for key in HEADER_KEYS if key in fields}
+    header = {key: fields[key] for key in HEADER_KEYS if key in fields}
+    if isinstance(speeds := header.get("rpm"), list):
+        header["rpm"] = speeds[len(speeds) // 2] if speeds else None
+    return header
 
 
 def set_clock(samples: Samples, name: str, reading: Any) -> None:

@@ -22,6 +22,7 @@ class Header(msgspec.Struct, gc=False):
     channels: tuple[Name, ...] | None = None
     units: tuple[Name | None, ...] | Name | None = None
     device: Name | int | None = None
+    rpm: Annotated[float, msgspec.Meta(ge=-1e7, le=1e7)] | None = None
 
     def describe(self, values: Floats) -> Samples:
         """`values`, an array of (rows, channels), with all that this header says of it."""
@@ -33,9 +34,12 @@ class Header(msgspec.Struct, gc=False):
         elif units is not None and len(units) != width and len(values):
             raise DecodeError(f"The message gives {len(units)} units for {width} channels.")
         device = None if self.device is None else str(self.device)
-        return Samples(
+        samples = Samples(
             values, t, self.rate, None, self.seq, self.burst, self.channels, units, device
         )
+        if self.rpm is not None:
+            samples.rpm = abs(self.rpm)  # a drive that runs in reverse reports less than zero
+        return samples
 
 
 def decode_native(document: dict[str, Any]) -> Samples:

@@ -30,6 +30,10 @@ class Transport(Waitable, Protocol):
     @property
     def connected(self) -> bool: ...
 
+    @property
+    def problem(self) -> str | None:
+        """What keeps samples from arriving or results from leaving, for the owner to read."""
+
     def read(self) -> Batch:
         """What has arrived. Does not wait, and reconnects when it has to."""
 

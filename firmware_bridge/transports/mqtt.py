@@ -45,6 +45,10 @@ class MqttTransport:
     def connected(self) -> bool:
         return self.client.connected
 
+    @property
+    def problem(self) -> str | None:
+        return self.client.problem
+
     def fileno(self) -> int | None:
         return self.client.fileno()
 

@@ -86,6 +86,7 @@ class ReplayTransport:
     """A playback as a transport, with no broker or port between. `connected` until it is over."""
 
     name = "replay"
+    problem = None
 
     def __init__(self, playback: Playback) -> None:
         self._messages = iter(playback)

@@ -35,6 +35,13 @@ def test_a_date_may_be_in_any_unit(per_second):
     assert decode({"t": forms.EPOCH * per_second, "values": ROWS}).t == pytest.approx(forms.EPOCH)
 
 
+@pytest.mark.parametrize("rows", [{"values": ROWS}, {"x": [1, 4], "y": [2, 5], "z": [3, 6]}])
+def test_the_speed_of_the_shaft_is_no_channel(rows):
+    samples = decode({**rows, "rpm": 1480})
+    assert (samples.rpm, samples.values.tolist()) == (1480, ROWS)
+    assert decode_message(encode_json(samples))[0].rpm == 1480
+
+
 def test_missing_and_quoted_values():
     values = decode({"values": [[None, "2.5", 1e300]]}).values
     np.testing.assert_array_equal(values, [[np.nan, 2.5, np.inf]])
