@@ -5,6 +5,7 @@ from zlib import crc32
 
 import msgspec
 
+from edgeda.core.signal import Floats, Signal
 from edgeda.runtime.gateway.store.reservoir import SavedReservoir
 from edgeda.runtime.gateway.store.watch import Watch
 
@@ -94,6 +95,16 @@ class DeviceStatus(msgspec.Struct, kw_only=True):
     drifting: bool = False
     health: str = ""
     timeline: tuple[tuple[float, str], ...] = ()
+
+
+class Live(msgspec.Struct):
+    """A device's latest window, its changes of state, and why it awaits a round, if it does."""
+
+    signal: Signal
+    classes: tuple[str, ...]
+    window: Floats | None
+    timeline: tuple[tuple[float, str], ...]
+    wanted: str | None
 
 
 class Memory(msgspec.Struct, kw_only=True):

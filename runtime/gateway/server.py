@@ -18,7 +18,7 @@ from edgeda.firmware_bridge.transports.serial import DEFAULT_BAUD, SerialTranspo
 from edgeda.firmware_bridge.transports.topics import DEFAULT_TOPICS
 from edgeda.runtime.conditioning import Windower
 from edgeda.runtime.gateway.control import Control
-from edgeda.runtime.gateway.records import Counts, Status
+from edgeda.runtime.gateway.records import Counts, Live, Status
 from edgeda.runtime.gateway.rounds.runner import LocalRunner, Runner
 from edgeda.runtime.gateway.rounds.scheduler import Rounds
 from edgeda.runtime.gateway.serving.calls import Calls
@@ -47,7 +47,7 @@ FULL_READ = 16
 
 
 class Gateway:
-    """Serves `model` to devices on `broker` and on serial `ports`.
+    """Serves `model` to devices on `broker`, on serial `ports` and on other `transports`.
 
     Without `model`, the state's own is served. `listener` gets each batch of predictions on the
     serving thread. Call `run`, or enter `in_background`; each gateway runs once.
@@ -61,12 +61,13 @@ class Gateway:
         broker: Broker | None = None,
         topics: Sequence[str] = DEFAULT_TOPICS,
         ports: Sequence[str] = (),
+        transports: Sequence[Transport] = (),
         baud: int = DEFAULT_BAUD,
         stream: StreamFormat = AS_SENT,
         runner: Runner | None = None,
         listener: Listener | None = None,
     ) -> None:
-        if broker is None and not ports:
+        if broker is None and not ports and not transports:
             raise UsageError("There is nothing to listen to.", "Pass --mqtt, or --serial PORT.")
         self.settings = settings = settings or Settings()
         self.control = Control(settings.state)
@@ -97,6 +98,11 @@ class Gateway:
                 )
                 self.transports.append(self.mqtt)
             self.transports += _open_ports(ports, stream, baud, signal.rate, stack)
+            for transport in transports:
+                stack.callback(transport.close)
+                self.transports.append(transport)
+                if self.mqtt is None and isinstance(transport, MqttTransport):
+                    self.mqtt = transport
             self._calls = Calls()
             stack.callback(self._calls.close)
             self._publisher = Publisher(self.mqtt.client if self.mqtt else None, listener)
@@ -164,6 +170,16 @@ class Gateway:
     def status(self) -> Status:
         """The snapshot that `edgeda status` prints. From any thread."""
         return complete(self.call(self._report), StateFolder(self.settings.state))
+
+    def live(self, name: str) -> Live | None:
+        """A device's latest window and states. They are replaced whole, so any thread may ask."""
+        if (device := self.fleet.devices.get(name)) is None:
+            return None
+        window, manifest = device.latest, device.served.model.manifest
+        window = None if window is None else window[0]
+        return Live(
+            manifest.signal, manifest.classes, window, device.timeline, device.schedule.wanted
+        )
 
     def _serve(self) -> None:
         fleet, transports, calls = self.fleet, self.transports, self._calls

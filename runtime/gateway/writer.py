@@ -18,6 +18,7 @@ from edgeda.runtime.gateway.records import Event, Round, Status
 from edgeda.runtime.gateway.serving.calls import Calls
 from edgeda.runtime.gateway.serving.collector import Row
 from edgeda.runtime.gateway.serving.fleet import Fleet
+from edgeda.runtime.gateway.serving.handover import Handover
 from edgeda.runtime.gateway.serving.loaded_models import load_models
 from edgeda.runtime.gateway.serving.publisher import Message
 from edgeda.runtime.gateway.settings import Settings
@@ -59,6 +60,7 @@ class Writer:
         self.found_damage = False
         self.stopping = threading.Event()
         self._settings, self._fleet, self._calls, self._report = settings, fleet, calls, report
+        self._handover = Handover(fleet)
         self._folder = StateFolder(settings.state)
         self._versions = Versions(self._folder)
         self._db: sqlite3.Connection | None = None
@@ -151,14 +153,7 @@ class Writer:
         clock = db.execute("SELECT value FROM facts WHERE name = 'clock'").fetchone()
         self._shift = (clock[0] if clock else 0.0) - time.monotonic()
         self._stored_unsent = set(unsent)
-
-        def restore() -> None:
-            self._fleet.publisher.restore(unsent)
-            self._fleet.restore(memories, self._shift, time.monotonic())
-            for name, device in self._fleet.devices.items():
-                device.periods = periods.get(name, [])
-
-        self._calls.call(restore)
+        self._calls.call(partial(self._handover.restore, memories, periods, unsent, self._shift))
 
     def _obey(self, db: sqlite3.Connection) -> None:
         """Carry out the part of each command that concerns what is in memory."""
@@ -171,9 +166,9 @@ class Writer:
             elif kind == "labels":
                 query = "SELECT slot, label FROM windows WHERE device = ? AND label IS NOT NULL"
                 labels = db.execute(query, (name,)).fetchall()
-                call(partial(fleet.relabel, name, labels, buffer.read_periods(db, name)))
+                call(partial(self._handover.relabel, name, labels, buffer.read_periods(db, name)))
             else:
-                call(partial(fleet.release, name, adapt=kind == "adapt"))
+                call(partial(self._handover.release, name, adapt=kind == "adapt"))
             with db:
                 if kind in ("forget", "reset"):
                     database.erase_device(db, name, with_logs=kind == "forget")
@@ -198,23 +193,15 @@ class Writer:
             self.problems.pop("models", None)
 
     def _take(self, last: bool) -> Writes:
-        fleet, now, summary = self._fleet, time.monotonic(), None
-        fleet.collector.settle(time.time())
-        if fleet.collector.changed or not self._next_checkpoint:
-            fleet.collector.enforce_caps(fleet.devices.values())
-        windows, chunks, changed = fleet.collector.take()
-        if last or now > self._next_checkpoint:
+        now, summary = time.monotonic(), None
+        everyone = last or now > self._next_checkpoint
+        *changes, unsent = self._handover.changes(self._shift, everyone)
+        if everyone:
             self._next_checkpoint = now + CHECKPOINT_SECONDS
-            changed.update(device for device in fleet.devices.values() if device.online)
             summary = msgspec.structs.replace(self._report(), devices=[])
-        present = (device for device in changed if fleet.devices.get(device.name) is device)
-        devices = [(device.name, device.save(now, self._shift)) for device in present]
-        evicted, fleet.evicted = fleet.evicted, []
-        events, rounds = list(fleet.publisher.events), list(self.rounds)
-        fleet.publisher.events.clear()
+        rounds = list(self.rounds)
         self.rounds.clear()
-        unsent = dict(fleet.publisher.unsent)
-        return Writes(evicted, windows, chunks, devices, events, rounds, unsent, summary)
+        return Writes(*changes, rounds, unsent, summary)
 
     def _write(self, db: sqlite3.Connection, writes: Writes) -> None:
         sent = self._stored_unsent - writes.unsent.keys() if self._fleet.publisher.client else set()

@@ -115,20 +115,19 @@ class _Views:
         return _json(await run_in_threadpool(read_questions, self._folder, device))
 
     async def live(self, request: Request) -> Response:
-        """The serving thread replaces these values whole, so they are safe to read from here."""
         name = request.query_params.get("id", "")
-        if (device := self._gateway.fleet.devices.get(name)) is None:
+        if (device := self._gateway.live(name)) is None:
             raise unknown_device(name)
-        window, served = device.latest, device.served
+        window = device.window
         tag = "" if window is None else str(zlib.crc32(window.tobytes()))
         unchanged = request.query_params.get("unless") == tag
         return _json(
             {
                 "now": time.time(),
-                "signal": served.model.manifest.signal,
-                "classes": served.classes,
+                "signal": device.signal,
+                "classes": device.classes,
                 "tag": tag,
-                "x": None if window is None or unchanged else plain(window[0]),
+                "x": None if window is None or unchanged else plain(window),
                 "timeline": device.timeline,
                 "wanted": device.wanted,
             }

@@ -77,19 +77,19 @@ def test_no_window_spans_lost_messages_and_the_gap_is_counted(gateway, pump):
     list(pump.messages("normal", 3))
     gateway.play(pump.messages("normal", 10))
     assert len(gateway.predictions) == 19 + 9
-    assert gateway.fleet.devices["pump"].counts().gaps == 1
+    assert gateway.fleet.devices["pump"].intake.counts().gaps == 1
 
 
 def test_a_strange_signal_is_unknown_then_drift_and_asks_for_a_round(gateway, pump):
     gateway.play(pump.messages("normal", 80))
     device = gateway.fleet.devices["pump"]
     assert np.mean([prediction.unknown for prediction in gateway.predictions]) < 0.1
-    assert (gateway.events("pump"), device.wanted) == ([], None)
+    assert (gateway.events("pump"), device.schedule.wanted) == ([], None)
     gateway.play(pump.messages("rattle", 120, gain=8))
     assert all(prediction.unknown for prediction in gateway.predictions[-100:])
     assert [kind for kind in gateway.events("pump") if kind != "alarm"] == ["unknown", "drift"]
-    assert device.drift > 1
-    assert device.wanted == "drift"
+    assert device.drift.score > 1
+    assert device.schedule.wanted == "drift"
 
 
 def test_a_silent_sensor_is_offline_and_no_longer_healthy(gateway, pump):
@@ -132,7 +132,7 @@ def test_samples_in_another_unit_are_withheld_with_the_cause(gateway):
 def test_a_change_of_unit_in_mid_stream_is_noticed(gateway, pump):
     gateway.play(pump.messages(pump.rows("normal", 300) * 1000))
     assert gateway.said("pump", "state")[-1] == "sensor_fault"
-    assert gateway.fleet.devices["pump"].counts().dropped["implausible"] > 0
+    assert gateway.fleet.devices["pump"].intake.counts().dropped["implausible"] > 0
 
 
 @pytest.mark.parametrize("numbered", [True, False])
@@ -195,7 +195,7 @@ def test_whatever_devices_send_every_sample_is_accounted_for(gateway, seed):
         gateway.play(messages)
         sent += sum(len(message.values) for message in messages)
     gateway.fleet.finish(gateway.now)
-    counts = [device.counts() for device in gateway.fleet.devices.values()]
+    counts = [device.intake.counts() for device in gateway.fleet.devices.values()]
     assert all(balanced(each) and each.served > 0 and not each.pending for each in counts)
     assert sum(each.received for each in counts) == sent
 

@@ -114,14 +114,15 @@ class Rounds:
         domains: dict[str, list[Device]] = {
             d.domain: []
             for d in fleet.devices.values()
-            if d.wanted or (d.since <= ripe and (d.new_windows >= enough or d.domain != d.name))
+            if d.schedule.wanted or d.schedule.since <= ripe
+            if d.schedule.wanted or d.buffer.new_windows >= enough or d.domain != d.name
             if d.domain not in self._playing
         }
         for device in fleet.devices.values() if domains else ():
             if device.domain in domains:
                 domains[device.domain].append(device)
         due = [
-            (CAUSES.index(cause), min(device.since for device in members), domain)
+            (CAUSES.index(cause), min(device.schedule.since for device in members), domain)
             for domain, members in domains.items()
             if (cause := self._cause(members, now)) and not fleet.models.index.frozen(domain)
         ]
@@ -130,9 +131,9 @@ class Rounds:
             return None
         urgency, _, domain = first
         fleet.collector.settle(time.time())
-        members = {device: device.new_windows for device in domains[domain]}
+        members = {device: device.buffer.new_windows for device in domains[domain]}
         for device in members:
-            device.wanted = None
+            device.schedule.wanted = None
         group = self._settings.group_of(domains[domain][0].name)
         pooled = fleet.devices if group and not group.shared else ()
         peers = [n for n in pooled if n != domain and self._settings.group_of(n) == group]
@@ -142,14 +143,14 @@ class Rounds:
 
     def _cause(self, members: list[Device], now: float) -> str | None:
         settings = self._settings
-        wanted = {device.wanted for device in members}
+        wanted = {device.schedule.wanted for device in members}
         if "request" in wanted or "labels" in wanted:
             return "request" if "request" in wanted else "labels"
-        if sum(device.new_windows for device in members) < settings.min_windows:
+        if sum(device.buffer.new_windows for device in members) < settings.min_windows:
             return None
-        if any(now < device.hold_until for device in members):
+        if any(now < device.schedule.hold_until for device in members):
             return None
-        waited = now - min(device.since for device in members)
+        waited = now - min(device.schedule.since for device in members)
         if waited >= settings.adapt_every:
             return "schedule"
         return "drift" if "drift" in wanted and waited >= settings.drift_cooldown else None
@@ -209,16 +210,16 @@ class Rounds:
         for device, windows in turn.members.items():
             if self._fleet.devices.get(device.name) is not device:
                 continue
-            self._fleet.collector.changed.add(device)
+            self._fleet.changed(device)
             if interrupted:
-                device.wanted = None if turn.cause == "schedule" else turn.cause
+                device.schedule.wanted = None if turn.cause == "schedule" else turn.cause
                 continue
-            device.since = time.monotonic()
+            device.schedule.since = time.monotonic()
             if record.outcome != "failed":
-                device.new_windows = max(0, device.new_windows - windows)
+                device.buffer.new_windows = max(0, device.buffer.new_windows - windows)
             if kind := EVENTS.get(record.outcome):
                 message = f"Adaptation {record.outcome}; {record.model} stays. {record.reason}"
-                self._fleet.publisher.event(device, kind, message)
+                self._fleet.report(device, kind, message)
         if not interrupted and any(d.name in self._fleet.devices for d in turn.members):
             self._writer.rounds.append(record)
             self.outcomes[record.outcome] += 1

@@ -81,7 +81,7 @@ class Collector:
 
     def enforce_caps(self, devices: Collection[Device]) -> None:
         """Over the total cap, the largest buffers give way, down to one common level."""
-        counts = sorted(device.reservoir.count for device in devices)
+        counts = sorted(device.buffer.reservoir.count for device in devices)
         level, room = self._device_capacity, self._total_capacity
         for position, count in enumerate(counts):
             share = room // (len(counts) - position)
@@ -91,8 +91,8 @@ class Collector:
             room -= count
         self._capacity = level
         for device in devices if counts and counts[-1] > level else ():
-            if device.reservoir.count > level:
-                freed = device.reservoir.shrink(level, self._random)
+            if device.buffer.reservoir.count > level:
+                freed = device.buffer.reservoir.shrink(level, self._random)
                 self.rows.update(dict.fromkeys((device.name, slot) for slot in freed))
                 self.changed.add(device)
 
@@ -106,23 +106,23 @@ class Collector:
             return
         x = np.concatenate(parts)
         summaries = summarise(x)
-        places = locate([o[1].reservoir for o in offers], summaries, [o[4] for o in offers])
+        places = locate([o[1].buffer.reservoir for o in offers], summaries, [o[4] for o in offers])
         capacity, random, rows, admitted = self._capacity, self._random, self.rows, 0
         waiting = len(rows)
         for row, (offer, place) in enumerate(zip(offers, places, strict=True)):
             _, device, said, serial, _, marks = offer
             if marks == WATCHED:
-                device.watch.learn(summaries[row])
+                device.buffer.watch.learn(summaries[row])
             at = said.t if said.t > EPOCH else wall
-            label = _label_at(device, at) if device.periods else None
+            label = _label_at(device, at) if device.buffer.periods else None
             if label is None:
-                cell = device.reservoir.cell_for(*place)
+                cell = device.buffer.reservoir.cell_for(*place)
             else:
                 cell = labelled_cell(device.served.classes.index(label))
-            slot = device.reservoir.admit(cell, capacity, random)
+            slot = device.buffer.reservoir.admit(cell, capacity, random)
             if slot is not None:
                 admitted += 1
-                device.new_windows += 1
+                device.buffer.new_windows += 1
                 self.changed.add(device)
                 rows[device.name, slot] = (
                     *(device.name, slot, serial, said.t, at, marks),
@@ -142,8 +142,8 @@ class Collector:
 
 def _label_at(device: Device, at: float) -> str | None:
     """The owner's latest word on a window that starts at `at`."""
-    signal = device.windower.signal
-    for start, stop, label in reversed(device.periods):
+    signal = device.served.model.manifest.signal
+    for start, stop, label in reversed(device.buffer.periods):
         if start <= at <= stop - signal.window / signal.rate and label in device.served.classes:
             return label
     return None

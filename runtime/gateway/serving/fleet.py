@@ -10,20 +10,16 @@ from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.conditioning import Cut
 from edgeda.runtime.gateway.records import Counts, Memory
 from edgeda.runtime.gateway.serving.collector import Collector
-from edgeda.runtime.gateway.serving.device import SILENT_INTERVALS, Device
+from edgeda.runtime.gateway.serving.device import Device
+from edgeda.runtime.gateway.serving.drift import Drift
 from edgeda.runtime.gateway.serving.inference import Inference
 from edgeda.runtime.gateway.serving.loaded_models import LoadedModels
 from edgeda.runtime.gateway.serving.publisher import Publisher
 from edgeda.runtime.gateway.settings import Settings
-from edgeda.runtime.gateway.store.reservoir import Reservoir
-from edgeda.runtime.gateway.store.versions import BASE
 
 log = logging.getLogger("edgeda.gateway")
 
 BATCH_VALUES = 64 * 1024
-TURN_MESSAGES = 64
-TURN_WINDOWS = 32
-MESSAGE_OVERHEAD = 400
 # Past this backlog nothing more is read, so the broker holds it instead. If that goes on for
 # longer than catching up would, a device that is far behind by itself loses its newest messages
 # rather than hold up those who are not.
@@ -45,9 +41,9 @@ class Fleet:
         self.inference = Inference(publisher, self.collector, settings.stopped_below)
         self.rejected: Counter[str] = Counter()
         self.departed = Counts()
-        self.evicted: list[str] = []
         self.behind: dict[Device, None] = {}
         self._settings = settings
+        self._evicted: list[str] = []
         self._batch = max(1, BATCH_VALUES // values)
         self._backlog_bytes = 0
         self._relaxed_at = time.monotonic()
@@ -59,12 +55,6 @@ class Fleet:
         return self._backlog_bytes < MAX_BACKLOG_BYTES
 
     def restore(self, memories: Iterable[Memory], shift: float, now: float) -> None:
-        """Match a database that has just been opened, which may be in mid-service."""
-        self.collector.settle(time.time())
-        self.collector.rows.clear()
-        self.collector.changed.update(self.devices.values())
-        for device in self.devices.values():
-            device.reservoir, device.new_windows = Reservoir(), 0
         for memory in memories:
             device = self.devices.get(memory.status.id) or self._add(memory.status.id, now)
             device.restore(memory, shift)
@@ -73,28 +63,19 @@ class Fleet:
 
     def receive(self, messages: Sequence[Samples], now: float) -> None:
         devices, behind, wall = self.devices, self.behind, time.time()
-        # Shorter pauses cannot make a device's usual interval matter.
-        pause = self._settings.offline_after / SILENT_INTERVALS
         for samples in messages:
             name = samples.device or ""
             device = devices.get(name) or self._admit(name, len(samples.values), now)
             if device is None:
                 continue
-            silence = now - device.seen
-            if silence > pause or (silence > 1 and samples.burst != device.burst):
-                device.resume(now)
-            device.seen, device.last_seen = now, wall
-            if not device.online:
-                self._set_online(device, True)
-            if device.backlog_bytes > FLOOD_BYTES and self._must_shed():
-                device.shed += len(samples.values)
+            if device.presence.hear(samples.burst, now, wall):
+                self._presence_changed(device)
+            if device.intake.backlog_bytes > FLOOD_BYTES and self._must_shed():
+                device.intake.shed(samples)
                 message = "It sends faster than the gateway can serve, so samples are dropped."
                 self.publisher.complain(device, "sensor_fault", "overload", message, now)
                 continue
-            size = samples.values.nbytes + MESSAGE_OVERHEAD
-            device.backlog.append((samples, now))
-            device.backlog_bytes += size
-            self._backlog_bytes += size
+            self._backlog_bytes += device.intake.add(samples, now)
             behind[device] = None
 
     def reject(self, rejected: Iterable[Rejected]) -> None:
@@ -109,22 +90,15 @@ class Fleet:
         cuts: list[tuple[Device, Cut]] = []
         windows = 0
         for device in waiting:
-            backlog, push = device.backlog, device.windower.push
-            turn_ends, freed = windows + TURN_WINDOWS, 0
-            for _ in range(TURN_MESSAGES):
-                samples, arrived = backlog.popleft()
-                freed += samples.values.nbytes + MESSAGE_OVERHEAD
-                device.burst = samples.burst
-                if cut := push(samples, arrived):
-                    cuts.append((device, cut))
-                    windows += len(cut.t)
-                if not backlog or windows >= turn_ends:
-                    break
-            device.backlog_bytes -= freed
-            self._backlog_bytes -= freed
-            if backlog:
+            intake, before = device.intake, windows
+            self._backlog_bytes -= intake.backlog_bytes
+            for cut in intake.turn():
+                cuts.append((device, cut))
+                windows += len(cut.t)
+            if intake.backlog:
+                self._backlog_bytes += intake.backlog_bytes
                 self.behind[device] = None
-            if windows + TURN_WINDOWS == turn_ends and device.windower.dropped:
+            if windows == before and intake.windower.dropped:
                 self.inference.check_barren(device, now)
             if windows >= self._batch:
                 self.inference.serve(cuts, now)
@@ -135,33 +109,33 @@ class Fleet:
 
     def tick(self, now: float, caught_up: bool) -> None:
         """Let time pass. Silence means nothing while messages may be waiting unread."""
-        quiet = [d for d in self.devices.values() if d.online and not d.backlog]
+        quiet = [d for d in self.devices.values() if d.presence.online and not d.intake.backlog]
         if self._backlog_bytes < MAX_BACKLOG_BYTES / 4:
             self._relaxed_at = now
         self._shedding = bool(quiet) and now - self._relaxed_at > FLOOD_SECONDS
         if not caught_up:
             return
-        if cuts := [(device, cut) for device in quiet if (cut := device.windower.poll(now))]:
+        if cuts := [(device, cut) for device in quiet if (cut := device.intake.windower.poll(now))]:
             self.inference.serve(cuts, now)
         for device in quiet:
-            if device.is_silent(now, self._settings.offline_after):
-                self._set_online(device, False)
+            if device.presence.has_left(now):
+                self._presence_changed(device)
         if self._crowded:
             self._crowded = False
             strays = {
                 name
                 for name, device in self.devices.items()
-                if device.windows < STRAY_WINDOWS and not device.online
+                if device.windows < STRAY_WINDOWS and not device.presence.online
             }
             if strays:
                 self.remove(strays)
-                self.evicted += strays
+                self._evicted += strays
 
     def finish(self, now: float) -> None:
         """Serve all that has been received."""
         while self.behind:
             self.serve(now)
-        if cuts := [(d, cut) for d in self.devices.values() if (cut := d.windower.flush())]:
+        if cuts := [(d, cut) for d in self.devices.values() if (cut := d.intake.windower.flush())]:
             self.inference.serve(cuts, now)
 
     def switch(self, models: LoadedModels, now: float) -> None:
@@ -179,39 +153,32 @@ class Fleet:
         self.collector.drop(names)
         for device in [self.devices.pop(name) for name in names if name in self.devices]:
             self.behind.pop(device, None)
-            self._backlog_bytes -= device.backlog_bytes
-            counts = device.counts()
+            self._backlog_bytes -= device.intake.backlog_bytes
+            counts = device.intake.counts()
             if counts.pending:
                 counts.dropped["removed"], counts.pending = counts.pending, 0
             self.departed.add(counts)
 
-    def relabel(
-        self, name: str, labels: list[tuple[int, str]], periods: list[tuple[float, float, str]]
-    ) -> None:
-        """Take up the owner's labels, by slot: keep those windows, and learn from them soon."""
-        if (device := self.devices.get(name)) is None:
-            return
-        device.periods = periods
-        places = {known: index for index, known in enumerate(device.served.classes)}
-        device.reservoir.relabel({slot: places[label] for slot, label in labels if label in places})
-        if labels:
-            device.wanted = "labels"
+    def take_evicted(self) -> list[str]:
+        evicted, self._evicted = self._evicted, []
+        return evicted
+
+    def changed(self, device: Device) -> None:
+        """Have the device's memory written soon."""
         self.collector.changed.add(device)
 
-    def release(self, domain: str, adapt: bool) -> None:
-        """End the hold that follows a rollback, and perhaps ask for a round."""
-        for device in self.devices.values():
-            if domain in (BASE, device.domain):
-                device.hold_until = 0.0
-                device.wanted = "request" if adapt else device.wanted
-                self.collector.changed.add(device)
+    def report(self, device: Device, kind: str, message: str) -> None:
+        self.publisher.event(device, kind, message)
 
     def reset(self, name: str) -> None:
         """Start a device afresh, without leaving its old state retained."""
         old = self.devices.get(name)
         self.remove([name])
         if old is not None:
-            self._set_online(self._add(name, time.monotonic()), old.online)
+            device = self._add(name, now := time.monotonic())
+            if old.presence.online:
+                device.presence.hear(None, now, time.time())
+            self._presence_changed(device)
 
     def _admit(self, name: str, rows: int, now: float) -> Device | None:
         if len(self.devices) < self._settings.max_devices:
@@ -223,14 +190,14 @@ class Fleet:
 
     def _add(self, name: str, now: float) -> Device:
         served = self.models.serving(self._settings.domain_of(name))
-        device = self.devices[name] = Device.new(name, served, self._settings, now)
+        device = self.devices[name] = Device(name, served, self._settings, now)
         return device
 
     def _must_shed(self) -> bool:
         return self._shedding and self._backlog_bytes > 0.5 * MAX_BACKLOG_BYTES
 
-    def _set_online(self, device: Device, online: bool) -> None:
-        device.online = online
+    def _presence_changed(self, device: Device) -> None:
+        online = device.presence.online
         device.debouncer.forget()
         self.publisher.availability(device)
         if not online:
@@ -239,12 +206,12 @@ class Fleet:
         log.info("%s is %s.", device.name, "online" if online else "offline")
 
     def _switched(self, device: Device, now: float) -> None:
-        device.drift, device.drift_windows = 0.0, 0
+        device.drift = Drift(drifting=device.drift.drifting)
         self.collector.changed.add(device)
         self.publisher.introduce(device)
         change = self.models.last_change(device.domain)
         _, kind, message = change
         if kind == "rollback" and change == self.models.index.line(device.domain).change:
-            device.hold_until, device.wanted = now + self._settings.rollback_hold, None
+            device.schedule.hold(now + self._settings.rollback_hold)
         if kind:
             self.publisher.event(device, kind, message)

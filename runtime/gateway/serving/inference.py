@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeda.core.signal import Floats
-from edgeda.runtime.conditioning import FROZEN, Cut, describe_faults, find_mismatch, window_faults
+from edgeda.runtime.conditioning import FROZEN, Cut, describe_faults, window_faults
 from edgeda.runtime.gateway.records import SENSOR_FAULT, STOPPED, UNKNOWN, Prediction
 from edgeda.runtime.gateway.serving.collector import Collector, Offer
 from edgeda.runtime.gateway.serving.device import Device
@@ -16,17 +16,6 @@ from edgeda.runtime.gateway.serving.publisher import Publisher
 from edgeda.runtime.gateway.store.watch import stopped
 
 log = logging.getLogger("edgeda.gateway")
-
-# A drift score is the mean novelty of about this many windows, so 1 means typically unknown.
-DRIFT_WINDOWS = 64
-DRIFTED, SETTLED = 0.9, 0.75
-STRANGE_RUN = 5
-# Units are checked on a device's first windows, and then on a few in every so many. A
-# gyroscope's show only in several windows together.
-PROBE_WINDOWS = 4
-CHECK_EVERY = 256
-# A sensor is at fault once this many windows' worth of samples in a row were of no use.
-BARREN_WINDOWS = 4
 
 
 class Inference:
@@ -41,7 +30,7 @@ class Inference:
         by_model: dict[Served, list[tuple[Device, Cut]]] = {}
         for entry in cuts:
             device, cut = entry
-            if cut.notices or device.windows >= device.check_at:
+            if cut.notices or device.windows >= device.intake.check_at:
                 self._check(device, cut, now)
             by_model.setdefault(device.served, []).append(entry)
         if len(by_model) > 1:
@@ -70,13 +59,13 @@ class Inference:
         for device, cut in cuts:
             served, debouncer, first = device.served, device.debouncer, row
             ends = list(cut.ends) if cut.ends else None
-            offset = 0.0 if device.windower.clocked else wall - now
+            offset = 0.0 if device.intake.windower.clocked else wall - now
             for t in cut.t:
                 while ends and ends[0].after == row - first:
                     self._end_segment(device, ends.pop(0).reason)
                 if device.between_segments:
                     device.between_segments = False
-                    debouncer.begin(t, device.burst is not None)
+                    debouncer.begin(t, device.intake.numbered)
                 guess, novelty, flag = guesses[row], novelties[row], flags[row]
                 label = verdict = served.classes[guess]
                 unknown = not novelty <= 1
@@ -88,14 +77,15 @@ class Inference:
                 predictions.append(said)
                 device.windows += 1
                 if flag is None:
-                    self._follow_novelty(device, novelty, now)
+                    if event := device.drift.follow(novelty):
+                        self._drifted(device, *event, now)
                     marks = 0
                     if served.normal is not None and (label == served.normal or unknown):
-                        marks = device.watch.mark(label == served.normal, unknown)
+                        marks = device.buffer.watch.mark(label == served.normal, unknown)
                         if unknown and label not in served.alarms:
                             verdict = UNKNOWN
                     elif served.normal is not None and label in served.alarms:
-                        marks = device.watch.mark(False, unknown)
+                        marks = device.buffer.watch.mark(False, unknown)
                     offers.append((row, device, said, device.windows, guess, marks))
                 else:
                     verdict = self._flagged(device, flag, label, now)
@@ -113,13 +103,7 @@ class Inference:
 
     def check_barren(self, device: Device, now: float) -> None:
         """A device whose messages give no windows must not keep its last healthy state."""
-        windower = device.windower
-        dropped = sum(windower.dropped.values()) - windower.dropped.get("duplicate", 0)
-        windows, dropped_then = device.barren_since
-        window = windower.signal.window * windower.rate / windower.signal.rate
-        if windows != device.windows:
-            device.barren_since = (device.windows, dropped)
-        elif dropped - dropped_then > BARREN_WINDOWS * window and self._set_faulty(device):
+        if device.intake.is_barren(device.windows) and self._set_faulty(device):
             device.problem = "Its samples give no windows; see the reasons that they are dropped."
             self._publisher.complain(device, "sensor_fault", "barren", device.problem, now)
 
@@ -154,35 +138,15 @@ class Inference:
         # A hard fault can saturate the sensor, and must still raise its alarm.
         return SENSOR_FAULT if flag == describe_faults(FROZEN) else label
 
-    def _follow_novelty(self, device: Device, novelty: float, now: float) -> None:
-        if novelty <= 1:
-            if device.strangeness:
-                device.strangeness -= 1
-                device.strange = device.strange and device.strangeness > 0
-        else:
-            novelty = novelty if novelty < 2 else 2.0
-            device.strangeness = min(device.strangeness + 1, 2 * STRANGE_RUN)
-            if device.strangeness >= STRANGE_RUN and not device.strange:
-                device.strange = True
-                message = "The signal is unlike any class that the model knows."
-                self._publisher.complain(device, "unknown", "unknown", message, now)
-        if device.drift_windows < DRIFT_WINDOWS:
-            device.drift_windows += 1
-            device.drift += (novelty - device.drift) / device.drift_windows
-            return
-        device.drift = drift = device.drift + (novelty - device.drift) / DRIFT_WINDOWS
-        if drift < SETTLED:
-            device.drifting = False
-        elif drift > DRIFTED and not device.drifting:
-            device.drifting = True
-            device.wanted = device.wanted or "drift"
-            message = f"The data has moved away from what the model knows (drift {drift:.2f})."
-            self._publisher.complain(device, "drift", "drift", message, now)
+    def _drifted(self, device: Device, kind: str, message: str, now: float) -> None:
+        if kind == "drift":
+            device.schedule.want(kind)
+        self._publisher.complain(device, kind, kind, message, now)
 
     def _end_segment(self, device: Device, reason: str) -> None:
         device.between_segments = True
         if reason == "lost":
-            device.gaps += 1
+            device.intake.note_gap()
             log.warning("Messages from %s were lost on the way, or by the broker.", device.name)
         if device.debouncer.end(final=reason != "silence"):
             self._announce(device)
@@ -194,9 +158,7 @@ class Inference:
         alarm = state in served.alarms
         if alarm and not device.alarm:
             self._publisher.event(device, "alarm", f"Alarm: {state}.")
-        elif state == UNKNOWN and device.watch.recognised and not device.strange:
-            # A burst may be too short for a run of strange windows.
-            device.strange = True
+        elif state == UNKNOWN and device.buffer.watch.recognised and device.drift.turns_strange():
             self._publisher.event(device, "unknown", "It has left normal for an unknown state.")
         device.alarm = alarm
         # What is stored of a device must agree with what waits to be said of it.
@@ -206,20 +168,9 @@ class Inference:
         """Report what is wrong with a stream, and withhold windows in the wrong units."""
         for notice in cut.notices:
             self._publisher.complain(device, "sensor_fault", notice.kind, notice.message, now)
-        if not cut.t or device.windows < device.check_at:
+        if not cut.t or device.windows < device.intake.check_at:
             return
-        manifest = device.served.model.manifest
-        probe = device.probe = [*device.probe, *cut.x[-2 * PROBE_WINDOWS :]][-2 * PROBE_WINDOWS :]
-        if len(probe) < PROBE_WINDOWS and device.windows and not device.mismatch:
-            return
-        error = find_mismatch(np.array(probe), manifest.signal, manifest.profile)
-        device.mismatch = str(error) if error else None
-        if error is None:
-            if len(probe) >= PROBE_WINDOWS:
-                device.check_at, device.probe = device.windows + CHECK_EVERY, []
-            return
-        self._publisher.complain(device, "sensor_fault", "mismatch", str(error), now)
-        windower = device.windower
-        device.withheld += round(len(cut.t) * windower.hop * windower.rate / manifest.signal.rate)
-        cut.x, cut.t, cut.ends = cut.x[:0], [], ()
-        self._set_faulty(device)
+        if device.intake.withholds(cut, device.windows, device.served.model.manifest.profile):
+            message = device.intake.mismatch or ""
+            self._publisher.complain(device, "sensor_fault", "mismatch", message, now)
+            self._set_faulty(device)

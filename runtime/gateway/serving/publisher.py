@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from edgeda.runtime.gateway.records import OFFLINE, Event, Prediction
+from edgeda.runtime.gateway.records import Event, Prediction
 from edgeda.runtime.gateway.serving.device import Device
 from edgeda.runtime.gateway.serving.home_assistant import Discovery
 
@@ -51,6 +51,12 @@ class Publisher:
             self.unsent.update(stored)
             self._waiting.extend(stored)
 
+    def hand_over(self) -> tuple[list[Event], dict[int, Message]]:
+        """The events since the last call, and all that is unconfirmed."""
+        events = list(self.events)
+        self.events.clear()
+        return events, dict(self.unsent)
+
     def predictions(self, devices: Sequence[Device], predictions: Sequence[Prediction]) -> None:
         if self.client:
             publish = self.client.publish
@@ -60,7 +66,7 @@ class Publisher:
             self._listener(predictions)
 
     def state(self, device: Device) -> None:
-        if state := device.debouncer.state if device.online else OFFLINE:
+        if state := device.state:
             device.note_state(state)
             self._queue(device.name, "state", state.encode())
 
@@ -71,7 +77,8 @@ class Publisher:
 
     def availability(self, device: Device) -> None:
         self.introduce(device)
-        self._queue(device.name, "availability", b"online" if device.online else b"offline")
+        online = device.presence.online
+        self._queue(device.name, "availability", b"online" if online else b"offline")
 
     def event(self, device: Device, kind: str, message: str) -> None:
         event = Event(device.name, kind, round(time.time(), 3), message[:MAX_MESSAGE])
