@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from edgeda.core.errors import DataError
 from edgeda.core.signal import Floats, Indices, Times
 from edgeda.firmware_bridge.clocks import TICKS_A_SECOND, epoch_unit
+from edgeda.firmware_bridge.rates import measure_rate, shortest_rate
 
-_HOLE_STEPS = 8  # a step this many times the usual one is a hole
 _RESTART_STEPS = 32  # a step back by this many is a restart; a shorter one is rows out of order
 
 
@@ -94,41 +94,21 @@ def tidy_order(times: Times, values: Floats, notes: list[str]) -> Indices | None
 
 def measure(times: Times) -> Timing | None:
     """What times that are in order show. None if they never advance."""
-    steps = np.diff(times)
-    usual = _usual_step(times)
-    holes = steps > _HOLE_STEPS * usual
-    if usual == 0 or np.count_nonzero(holes) > max(8, len(steps) / 32):
-        return _measure_bunched(times, steps, holes)
-    holes |= steps < 0
-    edges = _edges(holes)
-    lengths = np.diff(edges) - 1
-    starts, ends = times[edges[:-1]], times[edges[1:] - 1]
-    rate = _tidy(float(lengths.sum() / (ends - starts).sum()), int(lengths.max()))
+    if (pace := measure_rate(np.diff(times))) is None:
+        return None
+    edges = _edges(pace.holes)
+    breaks, longest = tuple(edges[1:-1].tolist()), int(np.diff(edges).max())
+    rate = shortest_rate(pace.rate, longest // 2 if pace.bunched else longest - 1)
+    if pace.bunched:
+        even = np.empty_like(times)
+        for start, stop in pairwise(edges):
+            even[start:stop] = times[start] + np.arange(stop - start) / rate
+        return Timing(even, rate, breaks, True)
     # How many samples each row is from where an even rate would put it.
     drift = times * rate
     drift -= np.arange(len(times), dtype=np.float64)
     spread = np.maximum.reduceat(drift, edges[:-1]) - np.minimum.reduceat(drift, edges[:-1])
-    return Timing(times, rate, tuple(edges[1:-1].tolist()), bool(spread.max() < 1.75))
-
-
-def _measure_bunched(times: Times, steps: Times, jumps: NDArray[np.bool_]) -> Timing | None:
-    """Rows share a stamp, from a coarse clock or a radio packet: only the jumps tell the time."""
-    ticks = np.flatnonzero(jumps)
-    if len(ticks) < 2:
-        return None
-    interval = float(np.median(steps[ticks]))
-    per_tick = float(np.median(np.diff(ticks)))
-    holes = (steps < 0) | (steps > interval * max(1.5, _HOLE_STEPS / per_tick))
-    whole = np.diff(np.cumsum(holes)[ticks]) == 0
-    if not whole.any():
-        return None
-    rows = int(np.diff(ticks)[whole].sum())
-    rate = _tidy(rows / float(np.diff(times[ticks + 1])[whole].sum()), rows // 2)
-    edges = _edges(holes)
-    even = np.empty_like(times)
-    for start, stop in pairwise(edges):
-        even[start:stop] = times[start] + np.arange(stop - start) / rate
-    return Timing(even, rate, tuple(edges[1:-1].tolist()), True)
+    return Timing(times, rate, breaks, bool(spread.max() < 1.75))
 
 
 def _edges(holes: NDArray[np.bool_]) -> Indices:
@@ -143,10 +123,3 @@ def _usual_step(times: Times, moving: bool = False) -> float:
     if moving and not len(steps := steps[steps > 0]):
         steps = np.array([np.abs(np.diff(times)).max()])
     return float(np.median(steps))
-
-
-def _tidy(rate: float, rows: int) -> float:
-    """The shortest number that is off by under half a sample in `rows`."""
-    tolerance = min(0.5 / max(rows, 1), 1e-3)
-    rounded = (float(f"{rate:.{digits}g}") for digits in range(1, 12))
-    return next((short for short in rounded if abs(short / rate - 1) < tolerance), rate)
