@@ -4,7 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from edgeda.cli.status_text import table, tables, versions_text
+from edgeda.cli.status_text import tables, versions_text
+from edgeda.cli.tables import table
 from edgeda.runtime.gateway.records import Status
 from edgeda.runtime.gateway.settings import spell_time
 from edgeda.runtime.gateway.store.folder import StateFolder
@@ -23,10 +24,10 @@ def device_report(status: Status, state: Path, name: str, as_json: bool) -> str:
         (spell_time(q.at), f"{q.t:.2f}", q.label, f"{q.confidence:.0%}", f"{q.share:.0%}")
         for q in questions
     ]
-    lines = [
-        *tables([device], detail.rounds, detail.events)[1:],
-        *table(("since", "state"), changes),
-        *("", versions_text(detail.versions)),
-        *table(("worth a label", "t", "guess", "confidence", "share of the buffer"), asked),
+    parts = [
+        *tables([device], detail.rounds, detail.events),
+        table(("since", "state"), changes),
+        versions_text(detail.versions),
+        table(("worth a label", "t", "guess", "confidence", "share of the buffer"), asked),
     ]
-    return "\n".join(lines)
+    return "\n\n".join(filter(None, parts))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from edgeda.cli.tables import table
 from edgeda.runtime.gateway.control import Listed
 from edgeda.runtime.gateway.records import DeviceStatus, Event, Round, Status
 from edgeda.runtime.gateway.settings import spell_time
@@ -31,22 +32,24 @@ def status_text(status: Status) -> str:
     ]
     if not status.devices:
         lines.append("No device has sent data yet. `edgeda replay FILE` plays a recording as one.")
-    lines += tables(status.devices, status.rounds[-LATEST:], status.events[-LATEST:])
-    return "\n".join(lines)
+    recent = tables(status.devices, status.rounds[-LATEST:], status.events[-LATEST:])
+    return "\n\n".join(filter(None, ["\n".join(lines), *recent]))
 
 
 def tables(
     devices: Sequence[DeviceStatus], rounds: Sequence[Round], events: Sequence[Event]
 ) -> list[str]:
     heading = ("device", "health", "state", "last seen", "model", "drift", "buffered", "new")
-    lines = table((*heading, "note"), [_device_row(device) for device in devices])
-    played = [
+    ended = [
         (spell_time(r.t), r.domain, r.cause, r.windows, r.outcome, r.model, r.reason)
         for r in rounds
     ]
-    lines += table(("round", "for", "cause", "windows", "outcome", "model", "reason"), played)
     said = [(spell_time(e.t), e.device, e.kind, e.message) for e in events]
-    return lines + table(("event", "device", "kind", "message"), said)
+    return [
+        table((*heading, "note"), map(_device_row, devices)),
+        table(("round", "for", "cause", "windows", "outcome", "model", "reason"), ended),
+        table(("event", "device", "kind", "message"), said),
+    ]
 
 
 def versions_text(listed: Sequence[Listed]) -> str:
@@ -55,7 +58,7 @@ def versions_text(listed: Sequence[Listed]) -> str:
         for v in listed
     ]
     heading = ("version", "for", "standing", "parent", "created", "reason")
-    return "\n".join(table(heading, rows)[1:]) or "No versions yet."
+    return table(heading, rows) or "No versions yet."
 
 
 def _device_row(device: DeviceStatus) -> tuple[object, ...]:
@@ -70,15 +73,3 @@ def _device_row(device: DeviceStatus) -> tuple[object, ...]:
 def _counted(title: str, counts: Mapping[str, int]) -> list[str]:
     text = ", ".join(f"{count} {reason}" for reason, count in counts.items() if count)
     return [f"{title}: {text}"] if text else []
-
-
-def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    """Devices choose some of this text, so none of it may reach the terminal as a control code."""
-    if not rows:
-        return []
-    cells = [
-        ["".join(c if c.isprintable() else " " for c in str(cell)) for cell in row]
-        for row in (heading, *rows)
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]

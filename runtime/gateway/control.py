@@ -112,9 +112,7 @@ class Control:
         span = (manifest.signal.window - 1) / manifest.signal.rate
         with database.opened(self._folder) as db, db:
             count = buffer.mark_period(db, device, label, start, stop, span)
-            first, last, early, late = db.execute(
-                "SELECT min(t), max(t), min(at), max(at) FROM windows WHERE device = ?", (device,)
-            ).fetchone()
+            first, last, early, late = buffer.read_extent(db, device)
             if not count and not (EPOCH < stop < math.inf and stop > (late or 0)):
                 held = "is empty"
                 if first is not None:
@@ -131,9 +129,8 @@ class Control:
         """Label single windows, named by `serial` and `t`. Returns how many were still there."""
         manifest = self._manifest(device)
         rows = [(_class_named(label, manifest), device, *key) for key, label in labels.items()]
-        update = "UPDATE windows SET label = ? WHERE device = ? AND serial = ? AND t = ?"
         with database.opened(self._folder) as db, db:
-            count = db.executemany(update, rows).rowcount
+            count = buffer.mark_windows(db, rows)
         if count:
             self._request("labels", device)
         return count
@@ -156,7 +153,7 @@ class Control:
             self._request("adapt", domain)
         with database.opened(self._folder) as db:
             history.erase(db, device)
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            database.empty_journal(db)
         if not self._folder.ask():
             with suppress(FileNotFoundError):
                 self._folder.answer.unlink()
@@ -179,7 +176,7 @@ class Control:
             if not own and not (kind == "forget" and history.holds(db, device)):
                 buffer.require_device(db, device)
             database.erase_device(db, device, with_logs=kind == "forget")
-            db.execute("INSERT INTO requests VALUES (?, ?)", (kind, device))
+            database.insert(db, "requests", [(kind, device)])
             self._versions.erase(device)
         self._folder.ask()
         # A round may have ended in between.
@@ -187,7 +184,7 @@ class Control:
 
     def _request(self, kind: str, subject: str) -> None:
         with database.opened(self._folder) as db, db:
-            db.execute("INSERT INTO requests VALUES (?, ?)", (kind, subject))
+            database.insert(db, "requests", [(kind, subject)])
         self._folder.ask()
 
 

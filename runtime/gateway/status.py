@@ -6,13 +6,12 @@ from pathlib import Path
 import msgspec
 
 from edgeda.core.errors import StateError
-from edgeda.runtime.gateway.records import OFFLINE, UNKNOWN, DeviceStatus, Event, Round, Status
+from edgeda.runtime.gateway.records import OFFLINE, UNKNOWN, DeviceStatus, Status
 from edgeda.runtime.gateway.store.buffer import read_memories
-from edgeda.runtime.gateway.store.database import opened, trusting_nothing
+from edgeda.runtime.gateway.store.database import opened, read_fact, read_outbox, trusting_nothing
 from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.logs import read_events, read_rounds
 from edgeda.runtime.gateway.store.versions import BASE, Versions
-
-RECENT = 200
 
 
 def read_status(state: Path) -> Status:
@@ -58,14 +57,9 @@ def complete(status: Status, folder: StateFolder) -> Status:
         status.paused = index.line(BASE).paused
         for device in status.devices:
             device.held = index.frozen(device.domain) or device.held
-        with opened(folder) as db, trusting_nothing():
-            latest = f"ORDER BY rowid DESC LIMIT {RECENT}"
-            status.rounds = [Round(*row) for row in db.execute(f"SELECT * FROM rounds {latest}")]
-            status.events = [Event(*row) for row in db.execute(f"SELECT * FROM events {latest}")]
+        status.rounds, status.events = read_rounds(folder), read_events(folder)
     except StateError as error:
         status.problems.append(str(error))
-    status.rounds.reverse()
-    status.events.reverse()
     status.problems += [
         f"{path} was damaged and is set aside. Delete it once you have no use for it."
         for path in sorted(folder.path.glob("*.damaged-*[0-9]"))
@@ -88,9 +82,8 @@ def _health(device: DeviceStatus) -> str:
 
 @trusting_nothing()
 def _stored(db: sqlite3.Connection) -> Status:
-    row = db.execute("SELECT value FROM facts WHERE name = 'status'").fetchone()
-    status = msgspec.json.decode(row[0], type=Status) if row else Status()
+    status = msgspec.json.decode(read_fact(db, "status") or "{}", type=Status)
     status.devices = [memory.status for memory in read_memories(db)]
     status.transports, status.adapting, status.problems = {}, None, []
-    (status.unsent,) = db.execute("SELECT count(*) FROM outbox").fetchone()
+    status.unsent = len(read_outbox(db))
     return status

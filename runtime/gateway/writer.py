@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import msgspec
-from msgspec.structs import astuple
 
 from edgeda.core.errors import EdgedaError
 from edgeda.runtime.gateway.records import Event, Round, Status
@@ -22,7 +21,7 @@ from edgeda.runtime.gateway.serving.handover import Handover
 from edgeda.runtime.gateway.serving.loaded_models import load_models
 from edgeda.runtime.gateway.serving.publisher import Message
 from edgeda.runtime.gateway.settings import Settings
-from edgeda.runtime.gateway.store import buffer, database, history
+from edgeda.runtime.gateway.store import buffer, database, history, logs
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.versions import Versions
 
@@ -144,35 +143,29 @@ class Writer:
     @database.trusting_nothing()
     def _restore(self, db: sqlite3.Connection) -> None:
         memories = buffer.read_memories(db)
-        periods = {
-            name: buffer.read_periods(db, name)
-            for (name,) in db.execute("SELECT DISTINCT device FROM labels").fetchall()
-        }
-        unsent = {row[0]: row[1:] for row in db.execute("SELECT * FROM outbox ORDER BY id")}
-        unsent = msgspec.convert(unsent, dict[int, Message])
-        clock = db.execute("SELECT value FROM facts WHERE name = 'clock'").fetchone()
-        self._shift = (clock[0] if clock else 0.0) - time.monotonic()
+        periods = {m.status.id: buffer.read_periods(db, m.status.id) for m in memories}
+        unsent = database.read_outbox(db)
+        self._shift = (database.read_fact(db, "clock") or 0.0) - time.monotonic()
         self._stored_unsent = set(unsent)
         self._calls.call(partial(self._handover.restore, memories, periods, unsent, self._shift))
 
     def _obey(self, db: sqlite3.Connection) -> None:
         """Carry out the part of each command that concerns what is in memory."""
         fleet, call = self._fleet, self._calls.call
-        for number, kind, name in db.execute("SELECT rowid, * FROM requests").fetchall():
+        for number, kind, name in database.read_requests(db):
             if kind == "forget":
                 call(partial(fleet.remove, [name]))
             elif kind == "reset":
                 call(partial(fleet.reset, name))
             elif kind == "labels":
-                query = "SELECT slot, label FROM windows WHERE device = ? AND label IS NOT NULL"
-                labels = db.execute(query, (name,)).fetchall()
+                labels = buffer.read_slot_labels(db, name)
                 call(partial(self._handover.relabel, name, labels, buffer.read_periods(db, name)))
             else:
                 call(partial(self._handover.release, name, adapt=kind == "adapt"))
             with db:
                 if kind in ("forget", "reset"):
                     database.erase_device(db, name, with_logs=kind == "forget")
-                db.execute("DELETE FROM requests WHERE rowid = ?", (number,))
+                database.delete(db, "requests", "rowid", [(number,)])
 
     def _follow_index(self) -> None:
         try:
@@ -216,8 +209,7 @@ class Writer:
                 database.overwrite(db, "windows", [row for row in writes.windows.values() if row])
                 database.overwrite(db, "devices", writes.devices)
                 history.append(db, writes.chunks, self._settings.history)
-                database.append_to_log(db, "events", [astuple(e) for e in writes.events])
-                database.append_to_log(db, "rounds", [astuple(r) for r in writes.rounds])
+                logs.append(db, writes.events, writes.rounds)
                 database.delete(db, "outbox", "id", [(number,) for number in sent])
                 database.insert(db, "outbox", unsent)
                 facts: list[Row] = [("clock", time.monotonic() + self._shift)]

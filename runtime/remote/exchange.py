@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from edgeda.firmware_bridge.transports import wait
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
-from edgeda.runtime.gateway.rounds.runner import RoundError
+from edgeda.runtime.gateway.rounds.child import RoundError
 from edgeda.runtime.remote import protocol
 from edgeda.runtime.remote.chunks import Assembly, ChunkedFiles, Files, Label
 from edgeda.runtime.remote.keys import Identity, Trusted, UntrustedError
@@ -73,9 +73,9 @@ class Exchange:
             for _ in self._messages(seconds):
                 break
 
-    def play(self, request: Request, upload: ChunkedFiles) -> tuple[str, Files | None]:
+    def run(self, request: Request, upload: ChunkedFiles) -> tuple[str, Files | None]:
         """The worker's reason, and the new model unless it was refused."""
-        answer = self._enlist(request)
+        answer = self._find_worker(request)
         while answer.state != "done":
             began, sent = time.monotonic(), answer.need[: self._burst]
             for digest in filter(upload.chunks.__contains__, sent):
@@ -85,7 +85,7 @@ class Exchange:
         result = self._verified(answer.result, request)
         return result.reason, self._fetch(request, result.model, upload) if result.model else None
 
-    def _enlist(self, request: Request) -> Answer:
+    def _find_worker(self, request: Request) -> Answer:
         """Queue at every worker that answers, and stay with the first that has room."""
         while True:
             self._send_offer()

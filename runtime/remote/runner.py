@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 from threading import Event, Thread
 from typing import Self
 
-from edgeda.runtime.gateway.rounds.runner import RoundError, RoundJob, Verdict
+from edgeda.runtime.gateway.rounds.child import Decision, RoundError
+from edgeda.runtime.gateway.rounds.runner import RoundJob
 from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.remote.chunks import (
     LARGEST_CHUNK,
@@ -34,15 +35,15 @@ class RemoteRunner:
         self._chunk = LARGEST_CHUNK
         self._silent_since: float | None = time.monotonic()
         self._closed = Event()
-        self._lookout = Thread(target=self._look_out, name="lookout", daemon=True)
+        self._greeter = Thread(target=self._greet_workers, name="greeter", daemon=True)
 
     def __enter__(self) -> Self:
-        self._lookout.start()
+        self._greeter.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
-        self._lookout.join()
+        self._greeter.join()
 
     def unavailable(self) -> str | None:
         """Devices keep their turn while no worker answers, where a failed round would cost it."""
@@ -54,18 +55,18 @@ class RemoteRunner:
             f"--worker, and trust this gateway's, {self._link.identity.id})"
         )
 
-    def run(self, job: RoundJob, cancelled: Event) -> Verdict:
+    def run(self, job: RoundJob, cancelled: Event) -> Decision:
         parent = read_manifest(job.model).version
         files = {MODEL_FOLDER + name: content for name, content in read_model(job.model).items()}
         files |= {f"{DATA_FOLDER}{flag}.npz": path.read_bytes() for flag, path in job.data.items()}
-        reason, model = self._play(job, parent, files, cancelled)
+        reason, model = self._offer(job, parent, files, cancelled)
         if model is not None:
             write_files(model, job.out)
             if read_manifest(job.out).lineage.parent != parent:
                 raise RoundError("The worker's model was not adapted from the one that serves.")
-        return Verdict(model is not None, reason)
+        return Decision(model is not None, reason)
 
-    def _play(
+    def _offer(
         self, job: RoundJob, parent: str, files: Files, cancelled: Event
     ) -> tuple[str, Files | None]:
         deadline, losses = time.monotonic() + job.timeout, 0
@@ -89,7 +90,7 @@ class RemoteRunner:
             self._silent_since = self._silent_since or time.monotonic()
             try:
                 with closing(Exchange(self._link, check, heard)) as exchange:
-                    return exchange.play(Request(job.domain, parent, upload.label), upload)
+                    return exchange.run(Request(job.domain, parent, upload.label), upload)
             except (LostError, StalledError) as error:
                 # MQTT 3.1.1 cannot ask a broker for its size limit.
                 if isinstance(error, StalledError) and chunk > SMALLEST_CHUNK:
@@ -104,7 +105,7 @@ class RemoteRunner:
     def _heard(self, _queued: bool) -> None:
         self._silent_since = None
 
-    def _look_out(self) -> None:
+    def _greet_workers(self) -> None:
         """Greet workers at the start, and after each silence, until one answers."""
         self._await_worker()
         while not self._closed.wait(1):

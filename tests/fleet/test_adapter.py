@@ -8,7 +8,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from edgeda.runtime.gateway.rounds.runner import RoundError
+from edgeda.runtime.gateway.rounds.child import RoundError
 from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.remote.protocol import MODEL_FOLDER, read_model
 from edgeda.toolkit.worker.adapter import Adapter, Limits
@@ -17,7 +17,7 @@ from support.broker import until
 
 @pytest.fixture
 def adapt(model_folder, tmp_path, monkeypatch):
-    """Runs a job whose buffer is no npz, and so ends before torch is imported."""
+    """Runs a job whose model cannot be adapted, and so ends early."""
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     files = {MODEL_FOLDER + name: content for name, content in read_model(model_folder).items()}
     files["data/target.npz"] = b"not an archive"
@@ -40,7 +40,7 @@ def test_a_job_that_cannot_run_says_why(adapt, job, complaint):
 
 def test_a_job_whose_child_is_killed_runs_again(adapt):
     others = set(psutil.Process().children())
-    with pytest.raises(RoundError, match=r"target\.npz"):
+    with pytest.raises(RoundError, match="without its weights"):
         adapt()
     (child,) = set(psutil.Process().children()) - others
     child.suspend()
@@ -48,7 +48,7 @@ def test_a_job_whose_child_is_killed_runs_again(adapt):
         job = thread.submit(adapt)
         until(job.running)
         child.kill()
-        with pytest.raises(RoundError, match=r"target\.npz"):
+        with pytest.raises(RoundError, match="without its weights"):
             job.result()
 
 

@@ -15,7 +15,8 @@ import pytest
 from msgspec.structs import replace
 
 from edgeda.firmware_bridge.transports.broker import Broker
-from edgeda.runtime.gateway.rounds.runner import RoundError, RoundJob, Verdict
+from edgeda.runtime.gateway.rounds.child import Decision, RoundError
+from edgeda.runtime.gateway.rounds.runner import RoundJob
 from edgeda.runtime.model_folder.manifest import MANIFEST, read_manifest
 from edgeda.runtime.remote import exchange, protocol
 from edgeda.runtime.remote.keys import Identity, Trusted
@@ -89,7 +90,7 @@ class Rig(ExitStack):
         self.next_job().set_result(("Better.", self.child))
 
     def assert_promoted(self, job, verdict):
-        assert verdict.result() == Verdict(True, "Better.")
+        assert verdict.result() == Decision(True, "Better.")
         assert read_model(job.out) == self.child
 
 
@@ -126,7 +127,7 @@ def test_a_bystander_reads_nothing_and_known_chunks_do_not_travel(rig):
 
     _, verdict = rig.ask(runner, domain="fan")
     rig.next_job().set_result(("No better.", None))
-    assert verdict.result() == Verdict(False, "No better.")
+    assert verdict.result() == Decision(False, "No better.")
     assert sent(listener, "up") - first < 600_000
     for message in list(listener.messages):
         assert not message.retain

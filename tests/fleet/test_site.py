@@ -12,7 +12,8 @@ from distributed import Client
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.runtime.data import load_windows, save_windows
 from edgeda.runtime.gateway.control import Control
-from edgeda.runtime.gateway.rounds.runner import LocalRunner, RoundError, RoundJob
+from edgeda.runtime.gateway.rounds.child import RoundError
+from edgeda.runtime.gateway.rounds.runner import LocalRunner, RoundJob
 from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.prediction import evaluate
 from edgeda.runtime.remote.keys import Identity, Trusted

@@ -9,11 +9,14 @@ import pytest
 
 from edgeda.core.errors import UsageError
 from edgeda.firmware_bridge.transports.broker import PASSWORD_VARIABLE
-from edgeda.runtime.gateway.rounds.runner import LocalRunner, RoundError, RoundJob
+from edgeda.runtime.gateway.rounds import child
+from edgeda.runtime.gateway.rounds.child import RoundError
+from edgeda.runtime.gateway.rounds.runner import LocalRunner, RoundJob
 from edgeda.runtime.gateway.settings import Group
 from support.broker import until
 from support.gateway import START, Sensor, parsed
 
+TESTS = str(Path(__file__).parents[1])
 EAGER = {"adapt_every": 0, "min_windows": 30}
 
 
@@ -217,15 +220,13 @@ def test_without_the_train_extra_it_collects_and_says_how_to_adapt_elsewhere(liv
     assert not live.runner.jobs
 
 
-class Running(LocalRunner):
-    """Runs a statement where `edgeda adapt` would run."""
-
-    def __init__(self, statement):
-        super().__init__()
-        self._statement = statement
-
-    def command(self, job):
-        return ["timeit", "-n1", "-r1", "-s", "import os, time", self._statement]
+def run_statement(statement, folder, timeout=60, memory=10**9):
+    """Runs it in a round's process, where `adapt` would run."""
+    job = RoundJob("pump", folder, folder, {}, timeout, memory, method=statement)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(child, "ENTRY", "support.round_process")
+        patch.setenv("PYTHONPATH", TESTS, prepend=os.pathsep)
+        return LocalRunner().run(job, threading.Event())
 
 
 @pytest.mark.parametrize(
@@ -235,29 +236,30 @@ class Running(LocalRunner):
         ("x = b'1' * 150_000_000; time.sleep(600)", 60, "--round-memory"),
         ("os.kill(os.getpid(), 9)", 60, "signal 9"),
         ("1 / 0", 60, "ZeroDivisionError"),
-        ("pass", 60, "verdict cannot be read"),
+        ("os._exit(3)", 60, "ended with 3"),
     ],
     ids=["slow", "greedy", "killed", "crashed", "mute"],
 )
 def test_a_round_that_goes_wrong_ends_with_its_reason(tmp_path, statement, timeout, reason):
-    job = RoundJob("pump", tmp_path, tmp_path, {}, timeout, 100 * 10**6)
     with pytest.raises(RoundError, match=reason):
-        Running(statement).run(job, threading.Event())
+        run_statement(statement, tmp_path, timeout, 100 * 10**6)
 
 
 def test_a_round_runs_at_low_priority_and_without_the_password(tmp_path, monkeypatch):
     monkeypatch.setenv(PASSWORD_VARIABLE, "hunter2")
     statement = f"raise ValueError(os.nice(0), os.environ.get({PASSWORD_VARIABLE!r}))"
-    job = RoundJob("pump", tmp_path, tmp_path, {}, 60, 10**9)
     with pytest.raises(RoundError, match=rf"\({min(19, os.nice(0) + 10)}, None\)"):
-        Running(statement).run(job, threading.Event())
+        run_statement(statement, tmp_path)
 
 
 def test_a_round_ends_with_a_gateway_that_is_killed(serve, broker, tmp_path):
-    prelude = """
-from edgeda.runtime.gateway.rounds.runner import LocalRunner
-statement = "import os, time; os.symlink(str(os.getpid()), 'pid'); time.sleep(600)"
-LocalRunner.command = lambda *_: ["timeit", "-n1", statement]
+    prelude = f"""
+import os
+from edgeda.runtime.gateway.rounds import child, runner
+os.environ["PYTHONPATH"] = os.pathsep.join([{TESTS!r}, os.environ.get("PYTHONPATH", "")])
+child.ENTRY = "support.round_process"
+statement = "os.symlink(str(os.getpid()), 'pid'); time.sleep(600)"
+runner.RoundJob.arguments = lambda _: child.Arguments("", "", {{}}, statement, "")
 """
     gateway = serve("--adapt-every", "0s", "--min-windows", 5, prelude=prelude).ready()
     Sensor("pump").send(broker.listen(), "normal", 300)

@@ -16,7 +16,7 @@ from edgeda.firmware_bridge.encoders import encode_frame
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
-from edgeda.runtime.gateway.rounds.runner import RoundError, Verdict
+from edgeda.runtime.gateway.rounds.child import Decision, RoundError
 from edgeda.runtime.gateway.serving.fleet import Fleet
 from edgeda.runtime.gateway.serving.loaded_models import LoadedModels, Served
 from edgeda.runtime.gateway.serving.publisher import Publisher
@@ -148,7 +148,7 @@ class Scripted:
                 self.cancelled.append(job.domain)
                 raise RoundError("The round was cancelled.")
         new_version(job.model, job.out)
-        return Verdict(self.promotes, "As scripted.")
+        return Decision(self.promotes, "As scripted.")
 
 
 class Stepped:

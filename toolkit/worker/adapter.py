@@ -1,4 +1,4 @@
-"""Runs one job, here or on a Dask worker: the command of a local round, in a child that stays."""
+"""Runs one job, here or on a Dask worker: a local round, in a child process that stays."""
 
 import fcntl
 import os
@@ -8,24 +8,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing import Pipe
 from pathlib import Path
 from queue import Empty, LifoQueue
 from threading import Event
+from typing import NamedTuple
 
-import msgspec
-
-from edgeda.runtime.gateway.rounds.runner import (
-    LocalRunner,
-    RoundError,
-    RoundJob,
-    Verdict,
-    start_confined,
-)
+from edgeda.runtime.gateway.rounds.child import Child, Decision, KilledError, RoundError
+from edgeda.runtime.gateway.rounds.runner import RoundJob
 from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.remote.chunks import Files, write_files
 from edgeda.runtime.remote.protocol import DATA_FOLDER, MODEL_FOLDER, read_model
-from edgeda.toolkit.worker.warm import Reply
 
 JOBS_PER_CHILD = 100
 _SCRATCH = "edgeda-job-"
@@ -42,50 +34,17 @@ class Limits:
     device: str = "auto"
 
 
-class KilledError(RoundError):
-    """The child was ended from outside, which says nothing about the job."""
-
-
-class _Child:
-    """It ends with this process, however that ends."""
-
-    def __init__(self, limits: Limits) -> None:
-        self.limits, self.jobs = limits, 0
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        self._pipe, theirs = Pipe()
-        with theirs:
-            command = ["edgeda.toolkit.worker.warm", str(theirs.fileno())]
-            self._process = start_confined(
-                command, limits.memory, limits.threads, self._errors, self._errors, theirs.fileno()
-            )
-
-    def run(self, arguments: list[str], cancelled: Event) -> Reply:
-        self.jobs += 1
-        deadline = time.monotonic() + self.limits.timeout
-        with suppress(EOFError, OSError):
-            self._pipe.send_bytes(msgspec.json.encode(arguments))
-            while not self._pipe.poll(0.1):
-                if cancelled.is_set():
-                    raise RoundError("The worker has stopped.")
-                if time.monotonic() > deadline:
-                    raise RoundError(f"It took over {self.limits.timeout:g} s (--round-timeout).")
-            return msgspec.json.decode(self._pipe.recv_bytes(), type=Reply)
-        if (status := self._process.wait()) < 0:
-            raise KilledError(f"Its process was killed by signal {-status}.")
-        self._errors.seek(0)
-        lines = self._errors.read().decode(errors="replace").strip().splitlines()
-        raise RoundError(lines[-1] if lines else f"Its process ended with {status}.")
-
-    def close(self) -> None:
-        with self._process, self._pipe, self._errors:
-            self._process.kill()
+class _Idle(NamedTuple):
+    child: Child
+    limits: Limits
+    jobs: int
 
 
 class Adapter:
     """Runs as many jobs at once as threads call it, each in a child of its own."""
 
     def __init__(self) -> None:
-        self._idle: LifoQueue[_Child] = LifoQueue()
+        self._idle: LifoQueue[_Idle] = LifoQueue()
         self._closed = Event()
 
     def adapt(self, limits: Limits, files: Files, parent: str) -> tuple[str, Files | None]:
@@ -96,41 +55,37 @@ class Adapter:
             job = RoundJob("", folder / MODEL_FOLDER, folder, data, limits.timeout, limits.memory)
             if read_manifest(job.model).version != parent:
                 raise RoundError("The job's model is not the parent version that it names.")
-            _, *arguments = LocalRunner(limits.threads).command(job)
-            arguments += [f"--device={limits.device}", "--overwrite"]
             try:
-                reply = self._run(arguments, limits)
+                reply = self._run(job, limits, self._idle_child(limits))
             except KilledError:
-                reply = self._run(arguments, limits, fresh=True)
-            if not reply.succeeded:
-                raise RoundError(reply.text.replace(f"{folder}/", ""))
-            verdict = msgspec.json.decode(reply.text, type=Verdict)
-            return verdict.reason, read_model(job.out) if verdict.promoted else None
+                reply = self._run(job, limits, None)
+            if isinstance(reply, str):
+                raise RoundError(reply.replace(f"{folder}/", ""))
+            return reply.reason, read_model(job.out) if reply.promoted else None
 
     def close(self) -> None:
         self._closed.set()
-        with suppress(Empty):
-            while True:
-                self._idle.get_nowait().close()
+        self._idle_child(None)
 
-    def _run(self, arguments: list[str], limits: Limits, fresh: bool = False) -> Reply:
-        child = (not fresh and self._take(limits)) or _Child(limits)
+    def _run(self, job: RoundJob, limits: Limits, idle: _Idle | None) -> Decision | str:
+        child, _, jobs = idle or (Child(limits.memory, limits.threads), limits, 0)
         try:
-            reply = child.run(arguments, self._closed)
+            reply = child.run(job.arguments(limits.device), limits.timeout, self._closed)
         except BaseException:
             child.close()
             raise
-        if child.jobs < JOBS_PER_CHILD and not self._closed.is_set():
-            self._idle.put(child)
+        if jobs + 1 < JOBS_PER_CHILD and not self._closed.is_set():
+            self._idle.put(_Idle(child, limits, jobs + 1))
         else:
             child.close()
         return reply
 
-    def _take(self, limits: Limits) -> _Child | None:
+    def _idle_child(self, limits: Limits | None) -> _Idle | None:
+        """One that has these limits. Those before it that have others are ended."""
         with suppress(Empty):
-            while (child := self._idle.get_nowait()).limits != limits:
-                child.close()
-            return child
+            while (idle := self._idle.get_nowait()).limits != limits:
+                idle.child.close()
+            return idle
         return None
 
 

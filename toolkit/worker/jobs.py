@@ -82,7 +82,7 @@ class Jobs:
         if (job := self._jobs.pop((gateway, request), None)) and job.future:
             job.future.cancel()
 
-    def tend(self) -> list[RemoteJob]:
+    def poll(self) -> list[RemoteJob]:
         """Forget the jobs that nobody waits for, and return those that have just ended."""
         self._pool.capacity()
         ended, now = [], time.monotonic()

@@ -1,31 +1,21 @@
-"""How one round of adaptation is run. `LocalRunner` does it in a humble child process."""
+"""Where one round of adaptation runs. `LocalRunner` does it in a child process."""
 
-import os
-import subprocess
-import sys
-import time
+from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Event
-from typing import IO, Protocol
+from typing import Protocol
 
-import msgspec
-
-from edgeda.core.errors import EdgedaError
-from edgeda.firmware_bridge.transports.broker import PASSWORD_VARIABLE
-
-
-class RoundError(EdgedaError):
-    """A round ended without a verdict."""
+from edgeda.runtime.gateway.rounds.child import Arguments, Child, Decision, RoundError
 
 
 @dataclass(frozen=True)
 class RoundJob:
     """Adapt `model`, the version that serves `domain`, and write the result to `out`.
 
-    `data` has an npz for `target`, and perhaps `protect`, `labels` and `via`: the flags of
-    `edgeda adapt`. They and `out` lie in `folder`, which is the runner's until it returns.
+    `data` has an npz for `target`, and perhaps `protect`, `labels` and `via`: the arguments of
+    `adapt`. They and `out` lie in `folder`, which is the runner's until it returns.
     """
 
     domain: str
@@ -34,15 +24,16 @@ class RoundJob:
     data: dict[str, Path]
     timeout: float
     memory: int
+    method: str = "auto"
 
     @property
     def out(self) -> Path:
         return self.folder / "new"
 
-
-class Verdict(msgspec.Struct):
-    promoted: bool
-    reason: str
+    def arguments(self, device: str = "auto") -> Arguments:
+        data = {name: str(path.resolve()) for name, path in self.data.items()}
+        model, out = str(self.model.resolve()), str(self.out.resolve())
+        return Arguments(model, out, data, self.method, device)
 
 
 class Runner(Protocol):
@@ -53,35 +44,13 @@ class Runner(Protocol):
     def unavailable(self) -> str | None:
         """Why no round can run, if none can."""
 
-    def run(self, job: RoundJob, cancelled: Event) -> Verdict:
-        """Block until there is a verdict. Raise EdgedaError on failure, or once `cancelled`."""
-
-
-def start_confined(
-    command: list[str], memory: int, threads: int, stdout: IO[bytes], stderr: IO[bytes], *fds: int
-) -> subprocess.Popen[bytes]:
-    """Run a module as `confined` does, without the broker's password. It inherits `fds`."""
-    counts = {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "OPENBLAS", "MKL")}
-    environment = {key: text for key, text in os.environ.items() if key != PASSWORD_VARIABLE}
-    return subprocess.Popen(
-        [
-            sys.executable,
-            "-P",
-            "-m",
-            "edgeda.runtime.gateway.rounds.confined",
-            str(memory),
-            *command,
-        ],
-        stdin=subprocess.PIPE,
-        stdout=stdout,
-        stderr=stderr,
-        pass_fds=fds,
-        env=environment | counts,
-        process_group=0,
-    )
+    def run(self, job: RoundJob, cancelled: Event) -> Decision:
+        """Block until the round ends. Raise EdgedaError on failure, or once `cancelled`."""
 
 
 class LocalRunner:
+    """Each round gets a new process, so that a gateway holds no torch between rounds."""
+
     slots = 1
 
     def __init__(self, threads: int = 1) -> None:
@@ -91,36 +60,9 @@ class LocalRunner:
     def unavailable(self) -> str | None:
         return None if self._has_torch else "the 'train' extra is not installed"
 
-    def command(self, job: RoundJob) -> list[str]:
-        """The module to run, and its arguments."""
-        flags = [f"--{flag}={path.resolve()}" for flag, path in job.data.items()]
-        return [
-            *("edgeda.cli", "--config", os.devnull, "adapt", str(job.model.resolve())),
-            *(*flags, f"--threads={self._threads}", f"--out={job.out.resolve()}", "--json"),
-        ]
-
-    def run(self, job: RoundJob, cancelled: Event) -> Verdict:
-        results, errors = job.folder / "stdout", job.folder / "stderr"
-        deadline = time.monotonic() + job.timeout
-        with (
-            results.open("wb") as stdout,
-            errors.open("wb") as stderr,
-            start_confined(self.command(job), job.memory, self._threads, stdout, stderr) as child,
-        ):
-            try:
-                while child.poll() is None:
-                    if cancelled.wait(0.1):
-                        raise RoundError("The round was cancelled.")
-                    if time.monotonic() > deadline:
-                        raise RoundError(f"It took over {job.timeout:g} s (--round-timeout).")
-            finally:
-                child.kill()
-        if child.returncode < 0:
-            raise RoundError(f"Its process was killed by signal {-child.returncode}.")
-        if child.returncode:
-            lines = errors.read_text(errors="replace").strip().splitlines()
-            raise RoundError(lines[-1] if lines else f"Its process ended with {child.returncode}.")
-        try:
-            return msgspec.json.decode(results.read_bytes(), type=Verdict)
-        except msgspec.DecodeError as error:
-            raise RoundError(f"Its verdict cannot be read: {error}.") from error
+    def run(self, job: RoundJob, cancelled: Event) -> Decision:
+        with closing(Child(job.memory, self._threads)) as child:
+            reply = child.run(job.arguments(), job.timeout, cancelled)
+        if isinstance(reply, str):
+            raise RoundError(reply)
+        return reply

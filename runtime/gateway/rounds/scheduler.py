@@ -13,8 +13,9 @@ from threading import Event, Lock
 
 from edgeda.core.errors import EdgedaError, UsageError
 from edgeda.runtime.gateway.records import Round
+from edgeda.runtime.gateway.rounds.child import RoundError
 from edgeda.runtime.gateway.rounds.round_data import write_round_data
-from edgeda.runtime.gateway.rounds.runner import RoundError, RoundJob, Runner
+from edgeda.runtime.gateway.rounds.runner import RoundJob, Runner
 from edgeda.runtime.gateway.serving.calls import Calls
 from edgeda.runtime.gateway.serving.device import Device
 from edgeda.runtime.gateway.serving.fleet import Fleet

@@ -117,6 +117,23 @@ def mark_period(
     return count
 
 
+def mark_windows(db: sqlite3.Connection, rows: list[tuple[str, str, int, float]]) -> int:
+    """Each row is a label, a device, and its window's serial and `t`."""
+    update = "UPDATE windows SET label = ? WHERE device = ? AND serial = ? AND t = ?"
+    return db.executemany(update, rows).rowcount
+
+
+def read_extent(db: sqlite3.Connection, device: str) -> tuple[float, float, float, float]:
+    """The first and last `t`, and the first and last date."""
+    query = "SELECT min(t), max(t), min(at), max(at) FROM windows WHERE device = ?"
+    return tuple(db.execute(query, (device,)).fetchone())
+
+
+def read_slot_labels(db: sqlite3.Connection, device: str) -> list[tuple[int, str]]:
+    query = "SELECT slot, label FROM windows WHERE device = ? AND label IS NOT NULL"
+    return db.execute(query, (device,)).fetchall()
+
+
 def read_periods(db: sqlite3.Connection, device: str) -> list[tuple[float, float, str]]:
     query = "SELECT start, stop, label FROM labels WHERE device = ? ORDER BY rowid DESC LIMIT ?"
     rows = db.execute(query, (device, MAX_PERIODS)).fetchall()[::-1]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -39,7 +40,6 @@ OVERWRITTEN = {
 }
 # Few sizes, as each cached statement keeps a copy of its last values.
 ROWS_A_STATEMENT = (64, 8, 1)
-LOG_ROWS = 10_000
 
 
 def storage(window_bytes: int) -> tuple[int, int]:
@@ -161,10 +161,23 @@ def _statements(rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, list[ob
             start += size
 
 
-def append_to_log(db: sqlite3.Connection, table: str, rows: Sequence[Sequence[object]]) -> None:
-    if rows:
-        insert(db, table, rows)
-        db.execute(f"DELETE FROM {table} WHERE rowid <= last_insert_rowid() - {LOG_ROWS}")
+def read_fact(db: sqlite3.Connection, name: str) -> Any:
+    row = db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+    return row and row[0]
+
+
+def read_outbox(db: sqlite3.Connection) -> dict[int, tuple[str, str, bytes]]:
+    unsent = {row[0]: row[1:] for row in db.execute("SELECT * FROM outbox ORDER BY id")}
+    return msgspec.convert(unsent, dict[int, tuple[str, str, bytes]])
+
+
+def read_requests(db: sqlite3.Connection) -> list[tuple[int, str, str]]:
+    """What commands have asked of the gateway: a number, a kind, and a device or domain."""
+    return db.execute("SELECT rowid, * FROM requests").fetchall()
+
+
+def empty_journal(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def erase_device(db: sqlite3.Connection, device: str, with_logs: bool) -> None:
