@@ -16,8 +16,8 @@ from edgeda.runtime.gateway.store.database import storage
 from edgeda.runtime.gateway.store.reservoir import labelled_cell, locate, summarise
 from edgeda.runtime.gateway.store.watch import WATCHED
 
-# A window that is fit to keep: its row in the batch, and its device's count, class and marks.
-Offer = tuple[int, Device, Prediction, int, int, int]
+# A window that is fit to keep: its row in the batch, and its device's count, class and latest date.
+Offer = tuple[int, Device, Prediction, int, int, float]
 Row = tuple[object, ...]
 
 BATCH_VALUES = 48 * 1024
@@ -66,6 +66,17 @@ class Collector:
         if len(self._predictions) >= CHUNK_PREDICTIONS:
             self._pack(wall)
 
+    def save_now(self, device: Device) -> None:
+        """Make the device, and the events and messages that wait, outlive a power cut."""
+        self.changed.add(device)
+        self.urgent.set()
+
+    def add_state(self, device: Device, date: float, state: str) -> None:
+        self.changed.add(device)
+
+    def add_reading(self, device: Device, date: float, reading: object) -> None:
+        self.changed.add(device)
+
     def settle(self, wall: float) -> None:
         self._choose(wall)
         self._pack(wall)
@@ -110,7 +121,8 @@ class Collector:
         capacity, random, rows, admitted = self._capacity, self._random, self.rows, 0
         waiting = len(rows)
         for row, (offer, place) in enumerate(zip(offers, places, strict=True)):
-            _, device, said, serial, _, marks = offer
+            _, device, said, serial, _, latest = offer
+            marks = latest if isinstance(latest, int) else _marks(device, said)
             if marks == WATCHED:
                 device.buffer.watch.learn(summaries[row])
             at = said.t if said.t > EPOCH else wall
@@ -138,6 +150,14 @@ class Collector:
         if predictions and self._keeps_history and len(self.chunks) < MAX_UNWRITTEN_CHUNKS:
             self.chunks.append(history.pack(predictions, wall))
             self.unwritten_bytes += len(self.chunks[-1])
+
+
+def _marks(device: Device, said: Prediction) -> int:
+    served = device.served
+    normal = said.label == served.normal
+    if served.normal is None or not (normal or said.unknown or said.label in served.alarms):
+        return 0
+    return device.buffer.watch.mark(normal, said.unknown)
 
 
 def _label_at(device: Device, at: float) -> str | None:
