@@ -16,9 +16,9 @@ LOG_ROWS = 10_000
 
 
 def append(db: sqlite3.Connection, events: Sequence[Event], rounds: Sequence[Round]) -> None:
-    for table, records in (("events", events), ("rounds", rounds)):
+    for table, records, width in (("events", events, 4), ("rounds", rounds, 8)):
         if records:
-            insert(db, table, [astuple(record) for record in records])
+            insert(db, table, [astuple(record)[:width] for record in records])
             db.execute(f"DELETE FROM {table} WHERE rowid <= last_insert_rowid() - {LOG_ROWS}")
 
 
