@@ -5,8 +5,8 @@ import msgspec
 from edgeda.core.errors import DataError
 from edgeda.runtime.gateway.control import Listed, list_versions
 from edgeda.runtime.gateway.records import DeviceStatus, Event, Round, Status
-from edgeda.runtime.gateway.store.database import opened
 from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.logs import read_events, read_rounds
 from edgeda.runtime.gateway.store.versions import Versions
 
 LATEST = 50
@@ -24,17 +24,13 @@ class Detail(msgspec.Struct):
 
 def read_detail(folder: StateFolder, device: DeviceStatus) -> Detail:
     index = Versions(folder).read()
-    latest = f"= ? ORDER BY rowid DESC LIMIT {LATEST}"
-    with opened(folder) as db:
-        rounds = db.execute(f"SELECT * FROM rounds WHERE domain {latest}", (device.domain,))
-        events = db.execute(f"SELECT * FROM events WHERE device {latest}", (device.id,))
-        return Detail(
-            device,
-            index.line(device.domain).paused,
-            list_versions(index, device.domain),
-            [Round(*row) for row in rounds][::-1],
-            [Event(*row) for row in events][::-1],
-        )
+    return Detail(
+        device,
+        index.line(device.domain).paused,
+        list_versions(index, device.domain),
+        read_rounds(folder, device.domain, LATEST),
+        read_events(folder, device.id, LATEST),
+    )
 
 
 def find_device(status: Status, name: str) -> DeviceStatus:
