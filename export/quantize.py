@@ -16,6 +16,8 @@ from edgeda.core.signal import Floats
 from edgeda.runtime.model_folder.graph import BATCH_VALUES, INPUT, open_session
 
 FLOAT_SUBMODULE = "/front/"
+# A sensor's code is built for these layers in int8, and must fit every adapted model too.
+INT8_SUBMODULE = "/int8/"
 # x86 without VNNI sums pairs of products in 16 bits, and 2 * 255 * 64 just fits.
 WEIGHT_LIMIT = 64
 # A dense layer under this many weights gains no speed from int8, and the head is where it hurts.

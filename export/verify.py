@@ -8,7 +8,7 @@ from torch import nn
 
 from edgeda.core.errors import ModelError
 from edgeda.core.signal import Floats
-from edgeda.export.quantize import Quantizer
+from edgeda.export.quantize import INT8_SUBMODULE, Quantizer
 from edgeda.runtime.model_folder.graph import Graph
 
 FLOAT_TOLERANCE = 5e-3
@@ -66,4 +66,5 @@ def _most_sensitive_first(quantizer: Quantizer, x: Floats, expected: Floats) -> 
         graph = Graph(quantizer.build(set(quantizer.layers) - {layer}).SerializeToString())
         return float(np.abs(graph.run(x[close]).probabilities - expected[close]).mean())
 
-    return sorted(quantizer.layers, key=error_alone, reverse=True)
+    optional = [layer for layer in quantizer.layers if INT8_SUBMODULE not in layer]
+    return sorted(optional, key=error_alone, reverse=True)
