@@ -1,21 +1,21 @@
 """A torch module to a verified model folder."""
 
 import io
-import time
 from dataclasses import asdict
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from torch import nn
 
 from edgeda.core.errors import DataError, ModelError
+from edgeda.core.kinds import Kind
 from edgeda.core.outputs import check_free, staged
 from edgeda.core.signal import Floats, Indices
 from edgeda.export.quantize import Quantizer
 from edgeda.export.trace import frozen_copy, trace
 from edgeda.export.verify import faithful_int8, float_error
 from edgeda.runtime.conditioning import profile_source
+from edgeda.runtime.health import Baseline
 from edgeda.runtime.model_folder import manifest as layout
 from edgeda.runtime.model_folder.graph import Graph
 from edgeda.runtime.model_folder.manifest import Checks, Lineage, Manifest, Precision
@@ -25,7 +25,6 @@ from edgeda.runtime.windows import LabeledWindows, Windows
 # Of each domain. Every other one calibrates, so that half of the checked windows are unseen.
 CHECKED_WINDOWS = 512
 TEST_VECTORS = 4
-VERSION_DIGITS = 12
 
 
 def export_model(
@@ -36,6 +35,8 @@ def export_model(
     *,
     method: str,
     normal: str | None = None,
+    kind: Kind | None = None,
+    healthy: Baseline | None = None,
     lineage: Lineage | None = None,
     overwrite: bool = False,
 ) -> Manifest:
@@ -43,6 +44,7 @@ def export_model(
 
     Its forward takes raw windows and gives (probabilities, embedding); a submodule named `front`
     stays in float. `source` supplies the signal and the classes, and calibrates with `target`.
+    With a machine's `healthy` windows, one that is called normal but is unlike them is unknown.
     """
     check_free(out, overwrite, layout.MANIFEST)
     normal = layout.normal_class(source.classes, normal)
@@ -66,6 +68,8 @@ def export_model(
         layout.NOVELTY: _npz(asdict(reference)),
         layout.VECTORS: _npz(_test_vectors({"float": float_graph, "int8": int8.graph}, x)),
     }
+    if healthy is not None and normal is not None:
+        files[layout.WINDOW_BASELINE] = healthy.pack()
     int8_layers = len(quantizer.layers) - len(int8.float_layers)
     manifest = Manifest(
         version="",
@@ -73,20 +77,15 @@ def export_model(
         signal=source.windows.signal,
         classes=source.classes,
         normal=normal,
+        kind=kind,
         profile=profile_source(source.windows.x, source.windows.signal),
         method=method,
         lineage=lineage or Lineage(),
-        checksums={name: layout.checksum(content) for name, content in files.items()},
+        checksums={},
         checks=Checks(len(x), error, int8.agreement, int8_layers, int8.float_layers),
     )
-    version = layout.checksum(msgspec.json.encode(manifest))[:VERSION_DIGITS]
-    manifest = msgspec.structs.replace(manifest, version=version, created=time.time())
     with staged(out, overwrite, layout.MANIFEST) as folder:
-        folder.mkdir()
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-        layout.write_manifest(folder, manifest)
-    return manifest
+        return layout.write_model(folder, manifest, files)
 
 
 def _sample(source: LabeledWindows, target: Windows | None) -> tuple[Floats, Indices]:

@@ -8,13 +8,16 @@ from typing import Literal, Self
 import numpy as np
 from onnxruntime.capi import onnxruntime_pybind11_state as ort
 
-from edgeda.core.errors import DataError, ModelError
+from edgeda.core.errors import DataError, ModelError, StateError
 from edgeda.core.signal import Floats
+from edgeda.runtime.health import Baseline
 from edgeda.runtime.model_folder.graph import Graph, Outputs, best_seconds
 from edgeda.runtime.model_folder.manifest import (
+    BASELINE,
     GRAPHS,
     NOVELTY,
     VECTORS,
+    WINDOW_BASELINE,
     Manifest,
     Precision,
     damaged,
@@ -29,6 +32,8 @@ __all__ = ["Model", "Outputs"]
 TOLERANCE: dict[Precision, float] = {"int8": 0.05, "float": 0.002}
 # Only a plain loss counts, so that timing noise never makes two loads of one model disagree.
 SLOWER = 1.3
+# A monitor's confidence is a half at a score of 1, and 0.9 at a third more or a quarter less.
+_STEEPNESS = 8
 GRAPH_ERRORS = (
     ort.Fail,
     ort.InvalidArgument,
@@ -44,14 +49,24 @@ _int8_is_slower: dict[tuple[int, int], bool] = {}
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A verified model. `notice` says why float runs, where int8 was passed over."""
+    """A verified model. `notice` says why float runs, where int8 was passed over.
+
+    A monitor has no network, but a `baseline` for its devices to start from. `healthy` scores
+    single windows, in a monitor and in a classifier that was commissioned on a healthy machine.
+    """
 
     folder: Path
     manifest: Manifest
     precision: Precision
     notice: str | None
-    graph: Graph
-    reference: Reference
+    graph: Graph | None
+    reference: Reference | None
+    healthy: Baseline | None = None
+    baseline: Baseline | None = None
+
+    @property
+    def is_monitor(self) -> bool:
+        return self.graph is None
 
     @classmethod
     def load(cls, folder: Path | str, precision: Precision | Literal["auto"] = "auto") -> Self:
@@ -59,6 +74,15 @@ class Model:
         folder = Path(folder)
         manifest = read_manifest(folder)
         files = read_verified(folder, manifest)
+        try:
+            healthy, baseline = (
+                Baseline.unpack(files[name]) if name in files else None
+                for name in (WINDOW_BASELINE, BASELINE)
+            )
+        except StateError as error:
+            raise damaged(folder, error.message.rstrip(".")) from error
+        if manifest.is_monitor:
+            return cls(folder, manifest, "float", None, None, None, healthy, baseline)
         try:
             vectors = dict(np.load(io.BytesIO(files[VECTORS])))
             reference = Reference(**np.load(io.BytesIO(files[NOVELTY])))
@@ -74,7 +98,7 @@ class Model:
             elif _slower_than_float(graph, files, vectors):
                 notice = "int8 is slower than float on this CPU, so float is used."
             else:
-                return cls(folder, manifest, "int8", None, graph, reference)
+                return cls(folder, manifest, "int8", None, graph, reference, healthy)
             precision = "float"
         graph = _open_checked(files, vectors, precision)
         if graph is None:
@@ -82,21 +106,43 @@ class Model:
                 f"The {precision} graph in {folder} fails its test vectors on this machine.",
                 "Upgrade onnxruntime, or export the model again.",
             )
-        return cls(folder, manifest, precision, notice, graph, reference)
+        return cls(folder, manifest, precision, notice, graph, reference, healthy)
 
     def run(self, x: Floats) -> Outputs:
-        """Raw windows (windows, channels, samples), in the manifest's channel order and units."""
-        if x.shape[1:] != self.graph.window_shape:
-            channels, samples = self.graph.window_shape
+        """Raw windows (windows, channels, samples), in the manifest's channel order and units.
+
+        A monitor's embedding has one column, its score: over 1 is an anomaly.
+        """
+        signal = self.manifest.signal
+        if x.shape[1:] != (len(signal.channels), signal.window):
+            channels, samples = len(signal.channels), signal.window
             raise DataError(
                 f"The model takes (windows, {channels}, {samples}) but was given {x.shape}.",
                 f"Its channels are {', '.join(self.manifest.signal.channels)}.",
             )
-        return self.graph.run(x.astype(np.float32, copy=False))
+        x = x.astype(np.float32, copy=False)
+        if self.healthy is None:
+            assert self.graph is not None
+            return self.graph.run(x)
+        if self.graph is None:
+            scores = self.healthy.scores(x)[:, None]
+            normal = 1 / (1 + scores.clip(max=100) ** _STEEPNESS)
+            return Outputs(np.hstack([normal, 1 - normal]), scores)
+        # The score rides in a last column, for `novelty`. A named fault needs none.
+        probabilities, embedding = self.graph.run(x)
+        scores = np.zeros((len(x), 1), np.float32)
+        normal = probabilities.argmax(axis=1) == self.manifest.classes.index(self.manifest.normal)
+        if normal.any():
+            scores[normal, 0] = self.healthy.scores(x[normal])
+        return Outputs(probabilities, np.hstack([embedding, scores]))
 
     def novelty(self, embedding: Floats) -> Floats:
         """Distance from the nearest known class, scaled so that over 1 means unknown."""
-        return self.reference.distance(embedding)
+        if self.reference is None:
+            return np.zeros(len(embedding), np.float32)
+        if self.healthy is None:
+            return self.reference.distance(embedding)
+        return np.maximum(self.reference.distance(embedding[:, :-1]), embedding[:, -1])
 
 
 def _check_shapes(folder: Path, manifest: Manifest, vectors: dict[str, Floats]) -> None:

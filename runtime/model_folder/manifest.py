@@ -1,16 +1,19 @@
 """A model folder's files, and `manifest.json`, which describes and vouches for them."""
 
 import hashlib
+import time
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from edgeda.core.errors import ModelError, UsageError
+from edgeda.core.kinds import Kind, signal_kind
 from edgeda.core.signal import Signal
 from edgeda.runtime.conditioning import SourceProfile
 
-FORMAT = 1
+# A classifier is still written as format 1. Format 2 added monitors, which have no graphs.
+FORMAT, CLASSIFIER_FORMAT = 2, 1
 
 Precision = Literal["int8", "float"]
 
@@ -19,9 +22,14 @@ GRAPHS: dict[Precision, str] = {"int8": "model.int8.onnx", "float": "model.float
 NOVELTY = "novelty.npz"
 VECTORS = "vectors.npz"
 SERVED_FILES = (*GRAPHS.values(), NOVELTY, VECTORS)
+# Of single windows, in a monitor or a commissioned classifier; and of bursts, in a monitor.
+WINDOW_BASELINE, BASELINE = "healthy-windows.npz", "baseline.npz"
 RUN_FOLDER = "run"
 
+MONITOR = "monitor"
+MONITOR_CLASSES = ("normal", "anomaly")
 NORMAL_NAMES = ("normal", "healthy", "ok")
+VERSION_DIGITS = 12
 COPY_AGAIN = "Copy the whole folder again, or make it anew with `edgeda export`."
 
 
@@ -48,19 +56,39 @@ class Checks(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """`version` is a digest of the content. `checksums` has the SHA-256 of each served file."""
+    """`version` is a digest of the content. `checksums` has the SHA-256 of each served file.
 
-    format: int = FORMAT
+    `kind` is None in the manifests of 0.1.0. A monitor has no graphs, and so no `checks`.
+    """
+
+    format: int = CLASSIFIER_FORMAT
     version: str
     created: float
     signal: Signal
     classes: tuple[str, ...]
     normal: str | None = None
+    kind: Kind | None = None
     profile: SourceProfile | None = None
     method: str
     lineage: Lineage = Lineage()
     checksums: dict[str, str]
-    checks: Checks
+    checks: Checks | None = None
+
+    @property
+    def is_monitor(self) -> bool:
+        return self.method == MONITOR
+
+    @property
+    def is_machine(self) -> bool:
+        """Whether its devices get a baseline."""
+        return (self.kind or signal_kind(self.signal)) == "vibration"
+
+    @property
+    def served_files(self) -> tuple[str, ...]:
+        """The files that serving needs, beside the manifest."""
+        if self.is_monitor:
+            return (WINDOW_BASELINE, BASELINE)
+        return (*SERVED_FILES, *{WINDOW_BASELINE}.intersection(self.checksums))
 
     def child(self) -> Lineage:
         """The lineage of a model adapted from this one."""
@@ -114,13 +142,26 @@ def read_manifest(folder: Path) -> Manifest:
         raise damaged(folder, f"{MANIFEST} cannot be read ({error})") from error
 
 
+def write_model(folder: Path, manifest: Manifest, files: dict[str, bytes]) -> Manifest:
+    """Write a new folder. Returns `manifest` with its checksums, version and date filled in."""
+    checksums = {name: checksum(content) for name, content in files.items()}
+    manifest = msgspec.structs.replace(manifest, checksums=checksums)
+    version = checksum(msgspec.json.encode(manifest))[:VERSION_DIGITS]
+    manifest = msgspec.structs.replace(manifest, version=version, created=time.time())
+    folder.mkdir()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    write_manifest(folder, manifest)
+    return manifest
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
 def read_verified(folder: Path, manifest: Manifest) -> dict[str, bytes]:
     """The content of every served file, each checked against the manifest."""
-    contents = {name: _read(folder, name) for name in SERVED_FILES}
+    contents = {name: _read(folder, name) for name in manifest.served_files}
     for name, content in contents.items():
         if checksum(content) != manifest.checksums.get(name):
             raise damaged(folder, f"{name} does not match its checksum")

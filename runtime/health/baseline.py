@@ -1,0 +1,206 @@
+"""A machine's healthy levels in each operating state, the limits over them, and their file."""
+
+import io
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+from zipfile import BadZipFile
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeda.core.errors import StateError
+from edgeda.core.signal import Floats, Signal
+from edgeda.runtime.health import thresholds
+from edgeda.runtime.health.features import analyser_of
+from edgeda.runtime.health.pattern import Pattern
+from edgeda.runtime.health.reading import NEW_STATE, STOPPED
+from edgeda.runtime.health.states import find_states
+
+FORMAT = 1
+# The rows kept, so that a later healthy period can add to an earlier one.
+KEPT_ROWS = 400
+_ARRAYS = ("typical", "limits", "speeds", "envelopes", "rows")
+
+
+class Comparison(NamedTuple):
+    """One summary against the nearest state, `index`. Arrays are (channels, bands + 1), in dB.
+
+    `rise` is over the state's typical level, and `allowed` is the rise at which a warning is due.
+    """
+
+    state: str
+    index: int
+    rise: Floats
+    allowed: Floats
+    pattern: float
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class _About(_Header):
+    signal: Signal
+    vouched: bool
+    windows: float
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """Arrays have a row for each state, quietest first. `speeds` is its least and greatest rpm.
+
+    `windows` is how many windows a healthy summary usually held.
+    """
+
+    signal: Signal
+    vouched: bool
+    windows: float
+    typical: Floats
+    limits: Floats
+    speeds: Floats
+    envelopes: Floats
+    rows: NDArray[np.void]
+    pattern: Pattern | None
+
+    @classmethod
+    def fit(
+        cls, signal: Signal, rows: NDArray[np.void], *, vouched: bool, pattern: bool = False
+    ) -> Self:
+        """Learn from healthy summaries, in time order.
+
+        A fall in a bearing's bands is running in, so where those are heard only rises count,
+        unless `pattern` is asked for. Below them any change of a vouched-for spectrum counts.
+        """
+        levels, rpm = rows["levels"].astype(np.float32), rows["rpm"]
+        states = find_states(levels, rpm)
+        pattern = pattern or (vouched and not analyser_of(signal).hears_bearings)
+        enough = sum(map(len, states)) >= thresholds.PATTERN_ROWS
+        return cls(
+            signal,
+            vouched,
+            float(np.median(rows["windows"])),
+            np.array([np.median(levels[it], axis=0) for it in states]),
+            np.array([_limits(levels[it], levels) for it in states], np.float32),
+            np.array([(rpm[it].min(), rpm[it].max()) for it in states]),
+            np.array([rows["envelope"][it].mean(axis=0, dtype=np.float32) for it in states]),
+            thinned(rows, KEPT_ROWS).copy(),
+            Pattern.fit(levels, states) if pattern and enough else None,
+        )
+
+    def compare(self, summary: np.void) -> Comparison:
+        levels, rpm = summary["levels"].astype(np.float32), float(summary["rpm"])
+        index, faster = self._nearest(levels, rpm)
+        typical = self.typical[index]
+        rise, allowed = levels - typical, self.limits[index] - typical
+        tight = self.vouched and summary["burst"]
+        least = thresholds.RMS_RISE_TIGHT if tight else thresholds.RMS_RISE
+        allowed[:, -1] = np.maximum(allowed[:, -1], least)
+
+        overall = _overall(levels)
+        if rpm == 0 or overall < self._quietest_running() - thresholds.STOPPED_FALL:
+            return Comparison(STOPPED, index, rise, allowed, 0.0)
+        if faster is not None or overall < _overall(typical) - thresholds.NEW_STATE_FALL:
+            # Acceleration grows with the square of the speed.
+            expected = 40 * np.log10(max(faster or 1.0, 1.0))
+            allowed += thresholds.NEW_STATE_MARGIN + expected
+            return Comparison(NEW_STATE, index, rise, allowed, 0.0)
+        pattern = 0.0
+        if self.pattern is not None:
+            noisier = max(self.windows / int(summary["windows"]), 1.0) ** 0.5
+            pattern = float(self.pattern.distance(levels[None])[0]) / noisier
+        return Comparison(f"state {index + 1}", index, rise, allowed, pattern)
+
+    def scores(self, x: Floats) -> Floats:
+        """Each window by itself: over 1, it has a band over its limit or is unlike every state."""
+        levels = analyser_of(self.signal).levels(x)
+        nearest = np.abs(levels[:, None] - self.typical).sum(axis=(2, 3)).argmin(axis=1)
+        typical = self.typical[nearest, :, :-1]
+        over = (levels[:, :, :-1] - typical) / (self.limits[nearest, :, :-1] - typical)
+        scores: Floats = over.max(axis=(1, 2), initial=0)
+        return scores if self.pattern is None else np.maximum(scores, self.pattern.distance(levels))
+
+    def _nearest(self, levels: Floats, rpm: float) -> tuple[int, float | None]:
+        """The state; and if none ran at this speed, how many times faster the machine now is."""
+        gaps = np.abs(levels - self.typical).sum(axis=(1, 2))
+        if not rpm > 0 or np.isnan(self.speeds).any():
+            return int(gaps.argmin()), None
+        ratios = rpm / np.clip(rpm, *self.speeds.T).clip(min=1)
+        apart = np.maximum(ratios, 1 / ratios)
+        if (same := apart <= thresholds.SAME_SPEED).any():
+            return int(np.where(same, gaps, np.inf).argmin()), None
+        return int(apart.argmin()), float(ratios[apart.argmin()])
+
+    def _quietest_running(self) -> float:
+        """A learned state far under all the others is the machine at rest."""
+        quietest, *others = (_overall(state) for state in self.typical[:2])
+        return others[0] if others and others[0] - quietest > thresholds.STOPPED_FALL else quietest
+
+    def pack(self) -> bytes:
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        if self.pattern is not None:
+            arrays |= {"centres": self.pattern.centres, "whitening": self.pattern.whitening}
+        about = msgspec.json.encode(_About(FORMAT, self.signal, self.vouched, self.windows))
+        content = io.BytesIO()
+        np.savez(content, about=np.frombuffer(about, np.uint8), **arrays)
+        return content.getvalue()
+
+    @classmethod
+    def unpack(cls, content: bytes) -> Self:
+        try:
+            arrays = dict(np.load(io.BytesIO(content)))
+            text = arrays["about"].tobytes()
+            check_format(msgspec.json.decode(text, type=_Header).format)
+            about = msgspec.json.decode(text, type=_About)
+            pattern = None
+            if "centres" in arrays:
+                pattern = Pattern(arrays["centres"], arrays["whitening"])
+            stored = (arrays[name] for name in _ARRAYS)
+            return cls(about.signal, about.vouched, about.windows, *stored, pattern=pattern)
+        except (BadZipFile, EOFError, KeyError, ValueError, msgspec.DecodeError) as error:
+            raise damaged(error) from error
+
+
+def check_format(number: int) -> None:
+    if number > FORMAT:
+        raise StateError(
+            f"The baseline has format {number}; this edgeda reads up to {FORMAT}.",
+            "Upgrade edgeda on this machine.",
+        )
+
+
+def damaged(error: Exception) -> StateError:
+    return StateError(
+        f"The baseline is damaged ({error}).", "Set it again by labelling a healthy period."
+    )
+
+
+def thinned(rows: NDArray[np.void], most: int) -> NDArray[np.void]:
+    """Evenly in time, so that thinning again and again does not wear the oldest rows away."""
+    if len(rows) <= most:
+        return rows
+    steps = np.diff(rows["t"], prepend=rows["t"][0])
+    elapsed = steps.clip(0, np.quantile(steps, 0.95)).cumsum()
+    return rows[np.unique(elapsed.searchsorted(np.linspace(0, elapsed[-1], most)))]
+
+
+def _overall(levels: Floats) -> float:
+    return float(10 * np.log10(np.sum(10.0 ** (levels[:, -1].astype(float) / 10))))
+
+
+def _limits(state: Floats, everything: Floats) -> Floats:
+    """The warning limits of one state, given the healthy levels of all."""
+    spread = everything.std(axis=0)
+    spread = np.maximum(spread, np.median(spread))
+    limits: Floats = np.quantile(state, thresholds.TOP_QUANTILE, axis=0)
+    limits += np.clip(thresholds.BAND_SPREADS * spread, *thresholds.BAND_RISE)
+    own, anywhere = (_three_sigmas(it[:, :, -1]) for it in (state, everything))
+    wander = np.median(state[:, :, -1], axis=0) + thresholds.RMS_WANDER
+    limits[:, -1] = np.maximum(own, np.minimum(anywhere, wander))
+    return limits
+
+
+def _three_sigmas(levels: Floats) -> Floats:
+    rms = 10.0 ** (levels.astype(float) / 20)
+    limit: Floats = 20 * np.log10(rms.mean(axis=0) + thresholds.RMS_SPREADS * rms.std(axis=0))
+    return limit
