@@ -1,37 +1,28 @@
 """The firmware, run on the host against a simulated sensor, and built for an Arduino Uno."""
 
-import shutil
-import subprocess
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from edgeda import firmware_bridge
 from edgeda.firmware_bridge.decoders import ByteStream
+from support.firmware import C99, HOST, STRICT, run, sketch
 from support.streams import rows_of
 
-FIRMWARE = Path(firmware_bridge.__file__).parent / "firmware"
-HOST = Path(__file__).parent / "firmware_host"
 AVR = Path("/usr/share/arduino/hardware/arduino/avr")
-STRICT = ["-Wall", "-Wextra", "-Werror", f"-I{FIRMWARE / 'src'}"]
 
 
-def run(*command, cwd=None):
-    if shutil.which(command[0]) is None:
-        pytest.skip(f"{command[0]} is not installed")
-    result = subprocess.run(command, capture_output=True, cwd=cwd)
-    assert result.returncode == 0, result.stderr.decode()
-    return result.stdout
-
-
-def sketch(name):
-    return ["-x", "c++", FIRMWARE / "examples" / name / f"{name}.ino"]
+@pytest.fixture(scope="module", params=["serial_mpu6050", "esp32_mqtt_mpu6050"])
+def board(request, tmp_path_factory):
+    program = tmp_path_factory.mktemp("sketch") / request.param
+    run("c++", "-std=c++11", *STRICT, f"-I{HOST}", *sketch(request.param), "-o", program)
+    return program
 
 
 def test_python_decodes_what_the_header_writes(tmp_path):
     program = tmp_path / "frames"
-    run("cc", "-std=c99", "-pedantic", "-Wconversion", *STRICT, HOST / "frames.c", "-o", program)
+    run("cc", *C99, HOST / "frames.c", "-o", program)
     batch = ByteStream().push(run(program))
     assert (len(batch.samples), batch.rejected) == (300, [])
     whole = (np.arange(300) * 211 - 32768).reshape(-1, 2) * [0.5, 2]
@@ -43,12 +34,14 @@ def test_python_decodes_what_the_header_writes(tmp_path):
         assert (samples.channels, samples.units) == (("acc_z", "gyro_x"), ("m/s^2", "rad/s"))
 
 
-@pytest.mark.parametrize("name", ["serial_mpu6050", "esp32_mqtt_mpu6050"])
-def test_a_sketch_sends_a_simulated_sensor_and_marks_what_it_lost(name, tmp_path):
-    run("c++", "-std=c++11", *STRICT, f"-I{HOST}", *sketch(name), "-o", tmp_path / name)
-    output = run(tmp_path / name)
+@pytest.mark.parametrize(
+    ("fifo_bytes", "stall_at_row"), [(1024, 0), (1024, 64), (512, 0), (512, 64), (1008, 0)]
+)
+def test_a_sketch_sends_a_simulated_sensor_and_marks_what_it_lost(board, fifo_bytes, stall_at_row):
+    chip = {"FIFO_BYTES": str(fifo_bytes), "STALL_AT_ROW": str(stall_at_row)}
+    output = run(board, env=os.environ | chip)
     assert b"does not answer" in output
-    assert ("esp32" in name) == (b"edgeda/esp32-0a0b0c0d0e0f/samples" in output)
+    assert ("esp32" in board.name) == (b"edgeda/esp32-0a0b0c0d0e0f/samples" in output)
     frames = ByteStream().push(output).samples
     assert (frames[0].rate, frames[0].units) == (50, ("g",) * 3 + ("deg/s",) * 3)
     counts = rows_of(frames) * 32768 / np.repeat([8, 1000], 3)
@@ -59,7 +52,7 @@ def test_a_sketch_sends_a_simulated_sensor_and_marks_what_it_lost(name, tmp_path
     np.testing.assert_allclose(np.diff([f.t for f in frames]), np.diff(first_rows) / 50, atol=0.021)
     whole = np.diff(first_rows) == len(frames[0].values)
     assert whole.tolist() == (np.diff([frame.seq for frame in frames]) == 1).tolist()
-    assert (~whole).sum() == 1
+    assert (~whole).sum() == 1 + bool(stall_at_row)
 
 
 @pytest.mark.skipif(not AVR.is_dir(), reason="Debian's arduino-core-avr is not installed")

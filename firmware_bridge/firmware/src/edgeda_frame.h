@@ -59,6 +59,19 @@ static inline uint8_t *edgeda_put_float_(uint8_t *out, float value) {
   return edgeda_put_(out, bits, 4);
 }
 
+static inline uint32_t edgeda_get_(const uint8_t *in, uint8_t size) {
+  uint32_t value = 0;
+  while (size--) value = value << 8 | in[size];
+  return value;
+}
+
+static inline float edgeda_get_float_(const uint8_t *in) {
+  const uint32_t bits = edgeda_get_(in, 4);
+  float value;
+  memcpy(&value, &bits, 4);
+  return value;
+}
+
 /* Packs `rows` rows of values, row after row. `clock_us` is the time of the first.
  * Returns the frame's size, or 0 if `capacity` is too small. Over MQTT, publish it as it is. */
 static inline size_t edgeda_pack(edgeda_stream *stream, uint64_t clock_us, const void *values,
@@ -120,6 +133,25 @@ static inline size_t edgeda_wrap(const uint8_t *frame, size_t size, uint8_t *wra
   *code = (uint8_t)(out - code);
   *out++ = 0;
   return (size_t)(out - wrapped);
+}
+
+/* The reverse, for a byte at a time from a serial line. `*held` counts the bytes in `frame`, and
+ * starts at 0. Returns the size of `frame` when a whole one has passed its CRC, and otherwise 0. */
+static inline size_t edgeda_unwrap(uint8_t byte, uint8_t *frame, size_t capacity, size_t *held) {
+  const size_t end = *held;
+  size_t size = 0, at = 0;
+  if (byte) {
+    if (end < capacity) frame[(*held)++] = byte;
+    return 0;
+  }
+  *held = 0;
+  while (at < end) {
+    const uint8_t code = frame[at++];
+    if (code - 1u > end - at) return 0;
+    for (uint8_t i = 1; i < code; i++) frame[size++] = frame[at++];
+    if (code != 255 && at < end) frame[size++] = 0;
+  }
+  return size > 4 && edgeda_get_(frame + size - 4, 4) == edgeda_crc32(frame, size - 4) ? size - 4 : 0;
 }
 
 #endif

@@ -1,5 +1,5 @@
-// An MPU-6050 on Arduino's Wire, as frames. The sensor paces itself and queues rows in its FIFO,
-// so they stay evenly spaced while the board is busy sending.
+// An MPU-6050, or the MPU-6500 that is often sold as one, on Arduino's Wire, as frames. The sensor
+// paces itself and queues rows in its FIFO, so they stay evenly spaced while the board is busy.
 #ifndef EDGEDA_MPU6050_H
 #define EDGEDA_MPU6050_H
 
@@ -34,17 +34,17 @@ class EdgedaMpu6050 {
     clock_us_ += uint32_t(now - last_micros_);
     last_micros_ = now;
     if (!ready_ || clock_us_ - last_row_us_ > SILENCE_US) return restart();
-    if (!request(FIFO_COUNT, 2)) return restart();
-    const uint16_t bytes = readWord();
-    // A full FIFO has overwritten part of a row, so what it holds is out of step.
-    if (bytes > FIFO_SIZE - ROW_SIZE) return restart();
-    for (uint16_t queued = bytes / ROW_SIZE; queued; queued--) {
+    int16_t queued = queuedRows();
+    if (queued < 0) return restart();
+    for (; queued; queued--) {
       if (!request(FIFO_DATA, ROW_SIZE)) return restart();
       if (rows_ == 0) first_row_us_ = clock_us_ - uint32_t(queued - 1) * divider_ * 1000;
       for (uint8_t i = 0; i < CHANNELS; i++) values_[rows_][i] = int16_t(readWord());
       last_row_us_ = clock_us_;
       if (++rows_ == ROWS) {
         rows_ = 0;
+        // The board may have stalled in the middle of this very loop.
+        if (queuedRows() < 0) return restart();
         return edgeda_pack(&stream_, first_row_us_, values_, ROWS, frame, FRAME_SIZE);
       }
     }
@@ -57,6 +57,7 @@ class EdgedaMpu6050 {
     FILTER = 0x1A,
     GYRO_RANGE = 0x1B,
     ACC_RANGE = 0x1C,
+    ACC_FILTER = 0x1D,  // an MPU-6500's; on an MPU-6050, FILTER covers both sensors
     FIFO_SOURCES = 0x23,
     USER_CONTROL = 0x6A,
     POWER = 0x6B,
@@ -64,9 +65,22 @@ class EdgedaMpu6050 {
     FIFO_DATA = 0x74,
   };
   static const uint8_t ROW_SIZE = 2 * CHANNELS;
-  static const uint16_t FIFO_SIZE = 1024;
+  // Some relatives of the MPU-6050 hold 1,008 bytes, which is a whole number of rows.
+  static const uint16_t FULL_FIFO = 1008;
   // No row for this long: the sensor lost power, and with it its settings.
   static const uint32_t SILENCE_US = 2000000;
+
+  // The rows that wait, or -1 if the FIFO is out of step. One that overflows loses part of a row,
+  // so from then on its count is no multiple of a row, whether it holds 512 bytes or 1,024.
+  int16_t queuedRows() {
+    // A count can also catch a row that is half written, but not twice running.
+    for (uint8_t attempt = 0; attempt < 2; attempt++) {
+      if (!request(FIFO_COUNT, 2)) return -1;
+      const uint16_t bytes = readWord();
+      if (bytes < FULL_FIFO && bytes % ROW_SIZE == 0) return int16_t(bytes / ROW_SIZE);
+    }
+    return -1;
+  }
 
   size_t restart() {
     // Skipping a number tells the gateway that rows are missing.
@@ -75,6 +89,7 @@ class EdgedaMpu6050 {
     last_row_us_ = clock_us_;
     ready_ = set(POWER, 0x01)  // awake, on the gyroscope's clock
              && set(SAMPLE_DIVIDER, divider_ - 1) && set(FILTER, filter())
+             && set(ACC_FILTER, filter())
              && set(GYRO_RANGE, 0x10)     // 1000 degrees a second
              && set(ACC_RANGE, 0x10)      // 8 g
              && set(FIFO_SOURCES, 0x78)   // accelerometer and gyroscope

@@ -19,13 +19,14 @@ static struct {
   void println(const char *text) { printf("%s\r\n", text); }
 } Serial;
 
-// Twelve seconds, with a stall after five that is long enough to fill the sensor's FIFO.
+// Twelve seconds, with a stall after five that fills a FIFO of 1,024 bytes. That is shorter than
+// the silence after which the sensor is set up anew in any case.
 int main() {
   setup();
   for (bool stalled = false; now_us < START_US + 12000000; now_us += 300) {
     loop();
     if (!stalled && now_us > START_US + 5000000) {
-      delay(3000);
+      delay(1800);
       stalled = true;
     }
   }

@@ -1,12 +1,14 @@
-// The parts of the ESP32 core that the sketch names.
+// The parts of the ESP32 core that the sketches name.
 #pragma once
 #include "Arduino.h"
 
 enum { WIFI_STA, WL_CONNECTED };
 
-struct WiFiClient {
+struct Client {
+  const char *ca = nullptr;
   void stop() {}
 };
+struct WiFiClient : Client {};
 
 static struct {
   void mode(int) {}

@@ -1,11 +1,21 @@
 // A simulated MPU-6050, absent for its first half second. Channel c of row n reads 10 n - 1000 c.
+// FIFO_BYTES in the environment is 512 for an MPU-6500. With STALL_AT_ROW the board stalls while it
+// reads that row.
 #pragma once
+#include <stdlib.h>
+
 #include <deque>
 #include <vector>
 
 #include "Arduino.h"
 
+inline size_t setting(const char *name, size_t usual) {
+  return getenv(name) ? size_t(atoi(getenv(name))) : usual;
+}
+
 static struct {
+  const size_t capacity = setting("FIFO_BYTES", 1024), stall_at = setting("STALL_AT_ROW", 0);
+  size_t rows_read = 0;
   uint8_t registers[128] = {};
   std::vector<uint8_t> sent;
   std::deque<uint8_t> fifo, reply;
@@ -30,6 +40,10 @@ static struct {
   }
 
   uint8_t requestFrom(uint8_t, uint8_t size) {
+    if (sent[0] == 0x74 && ++rows_read == stall_at) {
+      delay(1800);
+      sample();
+    }
     if (sent[0] == 0x72) reply = {uint8_t(fifo.size() >> 8), uint8_t(fifo.size())};
     while (sent[0] == 0x74 && reply.size() < size) reply.push_back(take(fifo));
     return uint8_t(reply.size());
@@ -43,7 +57,7 @@ static struct {
         fifo.insert(fifo.end(), {uint8_t(value >> 8), uint8_t(value)});
       }
       row += on;
-      while (fifo.size() > 1024) fifo.pop_front();
+      while (fifo.size() > capacity) fifo.pop_front();
     }
   }
 
