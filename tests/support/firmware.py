@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 from edgeda import firmware_bridge
+from edgeda.firmware_bridge.decoders.frame import unwrap, wrap
+from edgeda.firmware_bridge.encoders import encode_frame
+from edgeda.firmware_bridge.samples import Samples
 
 FIRMWARE = Path(firmware_bridge.__file__).parent / "firmware"
 HOST = Path(__file__).parents[1] / "streams" / "firmware_host"
@@ -38,3 +41,33 @@ def on_cortex_m4(folder, x):
     board = ["-M", "mps2-an386", "-display", "none", "-semihosting", "-icount", "shift=0"]
     run("qemu-system-arm", *board, "-kernel", "m4.elf", cwd=folder, timeout=240)
     return np.fromfile(folder / "results", "<i4").reshape(len(x), 3).T
+
+
+def build_sensor(folder, *flags):
+    """The on-sensor library with the model whose C code is in `folder`, as `sensor.c` runs it."""
+    if not Path("/usr/include/mbedtls").is_dir():
+        pytest.skip("libmbedtls-dev is not installed")
+    sources = [HOST / "sensor.c", "edgeda_model.c", "-lm", "-lmbedcrypto"]
+    run("cc", *C99, "-O1", *flags, "-I.", *sources, "-o", "sensor", cwd=folder)
+    return folder / "sensor"
+
+
+def frames_of(rows, signal, t=10.0, seq=0, size=32):
+    """Rows as a sensor's own frames."""
+    for number, at in enumerate(range(0, len(rows), size), seq):
+        values = np.asarray(rows[at : at + size], np.float32)
+        made = Samples(values, t + at / signal.rate, signal.rate, seq=number)
+        yield encode_frame(made)
+
+
+def unwrapped(output):
+    """The frames among what a program wrote."""
+    return [unwrap(piece) for piece in output.split(b"\0") if piece[1:2] == b"\xed"]
+
+
+def play(program, frames, device="collar", budget=0, key_file=None):
+    """The frames that the sensor sends for these, and the outcomes of its updates."""
+    command = [program, device, str(budget), *filter(None, [key_file])]
+    result = subprocess.run(command, input=b"".join(map(wrap, frames)), capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
+    return unwrapped(result.stdout), result.stderr.decode().split()
