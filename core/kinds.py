@@ -20,7 +20,7 @@ _USUAL_SPECTRUM = 128
 # blows (a high kurtosis) while the limb tilts, whereas a machine hums and stays where it is.
 _BODY_HZ = 10.0
 _SURELY_FAST, _PARTLY_FAST = 0.8, 1 / 3
-_HUMS, _STAYS = 3.5, 0.25
+_HUMS, _STAYS = 6.0, 0.2
 _LOOKED_AT = 512
 
 
@@ -72,7 +72,7 @@ def _shaking(x: Floats, rate: float) -> tuple[float, bool]:
     # Rest shows only the sensor's noise, and a few knocks must not outweigh everything else.
     weights = energy.clip(max=np.quantile(energy, 0.95))
     kurtosis = (motion**4).mean(axis=2).sum(axis=1) / (np.square(motion.var(axis=2)).sum(1) + 1e-60)
-    hums = np.average(kurtosis, weights=weights) < _HUMS
+    hums = np.median(kurtosis[energy >= np.quantile(energy, 0.75)]) < _HUMS
     stays = means.var(axis=0).sum() < _STAYS**2 * energy.mean()
     return float(np.average(shares, weights=weights)), bool(hums and stays)
 

@@ -1,7 +1,7 @@
 """A machine's healthy levels in each operating state, the limits over them, and their file."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import NamedTuple, Self
 from zipfile import BadZipFile
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgeda.core.errors import StateError
 from edgeda.core.signal import Floats, Signal
 from edgeda.runtime.health import thresholds
-from edgeda.runtime.health.features import analyser_of
+from edgeda.runtime.health.features import BANDS, KURTOSIS, RMS, analyser_of
 from edgeda.runtime.health.pattern import Pattern
 from edgeda.runtime.health.reading import NEW_STATE, STOPPED
 from edgeda.runtime.health.states import find_states
@@ -24,7 +24,7 @@ _ARRAYS = ("typical", "limits", "speeds", "envelopes", "rows")
 
 
 class Comparison(NamedTuple):
-    """One summary against the nearest state, `index`. Arrays are (channels, bands + 1), in dB.
+    """One summary against the nearest state, `index`. Arrays are (channels, bands + 2), in dB.
 
     `rise` is over the state's typical level, and `allowed` is the rise at which a warning is due.
     """
@@ -85,7 +85,7 @@ class Baseline:
             np.array([(rpm[it].min(), rpm[it].max()) for it in states]),
             np.array([rows["envelope"][it].mean(axis=0, dtype=np.float32) for it in states]),
             thinned(rows, KEPT_ROWS).copy(),
-            Pattern.fit(levels, states) if pattern and enough else None,
+            Pattern.fit(rows, states) if pattern and enough else None,
         )
 
     def compare(self, summary: np.void) -> Comparison:
@@ -95,7 +95,7 @@ class Baseline:
         rise, allowed = levels - typical, self.limits[index] - typical
         tight = self.vouched and summary["burst"]
         least = thresholds.RMS_RISE_TIGHT if tight else thresholds.RMS_RISE
-        allowed[:, -1] = np.maximum(allowed[:, -1], least)
+        allowed[:, RMS] = np.maximum(allowed[:, RMS], least)
 
         overall = _overall(levels)
         if rpm == 0 or overall < self._quietest_running() - thresholds.STOPPED_FALL:
@@ -108,17 +108,18 @@ class Baseline:
         pattern = 0.0
         if self.pattern is not None:
             noisier = max(self.windows / int(summary["windows"]), 1.0) ** 0.5
-            pattern = float(self.pattern.distance(levels[None])[0]) / noisier
+            pattern = float(self.pattern.distance(np.array([summary]))[0]) / noisier
         return Comparison(f"state {index + 1}", index, rise, allowed, pattern)
 
     def scores(self, x: Floats) -> Floats:
-        """Each window by itself: over 1, it has a band over its limit or is unlike every state."""
-        levels = analyser_of(self.signal).levels(x)
+        """Each window by itself: over 1, it is unlike every state or has a band far too high."""
+        rows = analyser_of(self.signal).summaries(x)
+        levels = rows["levels"].astype(np.float32)
         nearest = np.abs(levels[:, None] - self.typical).sum(axis=(2, 3)).argmin(axis=1)
-        typical = self.typical[nearest, :, :-1]
-        over = (levels[:, :, :-1] - typical) / (self.limits[nearest, :, :-1] - typical)
-        scores: Floats = over.max(axis=(1, 2), initial=0)
-        return scores if self.pattern is None else np.maximum(scores, self.pattern.distance(levels))
+        typical = self.typical[nearest, :, BANDS]
+        over = (levels[:, :, BANDS] - typical) / (self.limits[nearest, :, BANDS] - typical)
+        scores: Floats = over.max(axis=(1, 2), initial=0) / thresholds.LONE_WINDOW
+        return scores if self.pattern is None else np.maximum(scores, self.pattern.distance(rows))
 
     def _nearest(self, levels: Floats, rpm: float) -> tuple[int, float | None]:
         """The state; and if none ran at this speed, how many times faster the machine now is."""
@@ -139,7 +140,7 @@ class Baseline:
     def pack(self) -> bytes:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         if self.pattern is not None:
-            arrays |= {"centres": self.pattern.centres, "whitening": self.pattern.whitening}
+            arrays |= asdict(self.pattern)
         about = msgspec.json.encode(_About(FORMAT, self.signal, self.vouched, self.windows))
         content = io.BytesIO()
         np.savez(content, about=np.frombuffer(about, np.uint8), **arrays)
@@ -154,7 +155,7 @@ class Baseline:
             about = msgspec.json.decode(text, type=_About)
             pattern = None
             if "centres" in arrays:
-                pattern = Pattern(arrays["centres"], arrays["whitening"])
+                pattern = Pattern(arrays["centres"], arrays["weights"], arrays["factors"])
             stored = (arrays[name] for name in _ARRAYS)
             return cls(about.signal, about.vouched, about.windows, *stored, pattern=pattern)
         except (BadZipFile, EOFError, KeyError, ValueError, msgspec.DecodeError) as error:
@@ -185,7 +186,7 @@ def thinned(rows: NDArray[np.void], most: int) -> NDArray[np.void]:
 
 
 def _overall(levels: Floats) -> float:
-    return float(10 * np.log10(np.sum(10.0 ** (levels[:, -1].astype(float) / 10))))
+    return float(10 * np.log10(np.sum(10.0 ** (levels[:, RMS].astype(float) / 10))))
 
 
 def _limits(state: Floats, everything: Floats) -> Floats:
@@ -194,9 +195,16 @@ def _limits(state: Floats, everything: Floats) -> Floats:
     spread = np.maximum(spread, np.median(spread))
     limits: Floats = np.quantile(state, thresholds.TOP_QUANTILE, axis=0)
     limits += np.clip(thresholds.BAND_SPREADS * spread, *thresholds.BAND_RISE)
-    own, anywhere = (_three_sigmas(it[:, :, -1]) for it in (state, everything))
-    wander = np.median(state[:, :, -1], axis=0) + thresholds.RMS_WANDER
-    limits[:, -1] = np.maximum(own, np.minimum(anywhere, wander))
+    typical = np.median(state, axis=0)
+    faint = 10 * np.log10(1 + thresholds.FAINT_SHARE * 10 ** ((typical[:, RMS:] - typical) / 10))
+    limits += faint.clip(max=thresholds.FAINT_MARGIN)
+    tops = [
+        np.quantile(it[:, :, KURTOSIS], thresholds.TOP_QUANTILE, 0) for it in (state, everything)
+    ]
+    limits[:, KURTOSIS] = np.maximum(*tops) + thresholds.KURTOSIS_RISE
+    own, anywhere = (_three_sigmas(it[:, :, RMS]) for it in (state, everything))
+    wander = typical[:, RMS] + thresholds.RMS_WANDER
+    limits[:, RMS] = np.maximum(own, np.minimum(anywhere, wander))
     return limits
 
 

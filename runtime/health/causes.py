@@ -8,7 +8,7 @@ import numpy as np
 from edgeda.core.errors import UsageError
 from edgeda.core.signal import Floats
 from edgeda.runtime.health import thresholds
-from edgeda.runtime.health.features import Analyser
+from edgeda.runtime.health.features import BANDS, KURTOSIS, RMS, Analyser
 
 _DEFECTS = {"bpfo": "outer race", "bpfi": "inner race", "bsf": "ball", "ftf": "cage"}
 # Rolling elements slip, so a defect's rate is off its nominal one by up to this share.
@@ -39,21 +39,23 @@ def describe_rise(analyser: Analyser, rise: Floats, scores: Floats) -> str:
     channel = int(scores.max(axis=1).argmax())
     rise, scores = rise[channel], scores[channel]
     parts = []
-    first = last = worst = int(scores[:-1].argmax())
+    first = last = worst = int(scores[BANDS].argmax())
     if scores[worst] > thresholds.CLEARED:
         while first > 0 and scores[first - 1] > scores[worst] * thresholds.CLEARED:
             first -= 1
-        while last < len(scores) - 2 and scores[last + 1] > scores[worst] * thresholds.CLEARED:
+        while last < len(scores) - 3 and scores[last + 1] > scores[worst] * thresholds.CLEARED:
             last += 1
         parts.append(f"{_band(analyser, first, last)} rose {rise[worst]:.0f} dB")
-    if scores[-1] > 1 or not parts:
-        parts.append(f"RMS rose {rise[-1]:.1f} dB")
-    return f"{analyser.signal.channels[channel]}: {' and '.join(parts)}"
+    if scores[RMS] > 1:
+        parts.append(f"RMS rose {rise[RMS]:.1f} dB")
+    if scores[KURTOSIS] > 1:
+        parts.append(f"kurtosis rose {10 ** (rise[KURTOSIS] / 10):.1f} times")
+    return f"{analyser.signal.channels[channel]}: {', '.join(parts)}"
 
 
 def describe_change(analyser: Analyser, rise: Floats) -> str:
     """Names the largest change in a spectrum that has no band over its limit."""
-    channel, band = divmod(int(np.abs(rise[:, :-1]).argmax()), rise.shape[1] - 1)
+    channel, band = divmod(int(np.abs(rise[:, BANDS]).argmax()), rise.shape[1] - 2)
     change = float(rise[channel, band])
     return (
         f"{analyser.signal.channels[channel]}: the spectrum changed shape, and "

@@ -12,7 +12,8 @@ from edgeda.core.units import quantity, unit_factor
 from edgeda.runtime.health.reading import Trend
 
 # Band edges grow with the square of their number, so they are narrow where shaft orders lie.
-_BANDS, _NARROWEST = 24, 3
+# A slow sensor hears little but lines, so it gets more bands.
+_BANDS, _SLOW_BANDS, _NARROWEST = 24, 64, 3
 # Only a window's ends are tapered: a full taper would waste half of a short burst.
 _TAPERED = 0.075
 # Further under a channel's total than this lie only rounding and leakage.
@@ -24,9 +25,14 @@ _COARSEST_VELOCITY_BIN = 25.0
 _ENVELOPE_FROM, _DEFECT_HZ, _CELL = 0.25, 1000.0, 1.04
 _CHUNK_VALUES = 1 << 18
 
+# The columns of a channel's levels.
+BANDS, KURTOSIS, RMS = slice(0, -2), -2, -1
+
 
 class Sums(NamedTuple):
-    """Powers added up over `windows` windows. `moments` is (fourth, envelope, velocity)."""
+    """Powers added up over `windows` windows. `moments` has a column for each channel, and
+    the rows variance, fourth moment, envelope and velocity.
+    """
 
     windows: int
     power: Floats
@@ -47,8 +53,9 @@ class Sums(NamedTuple):
 class Analyser:
     """Measures windows of one signal.
 
-    A summary is a record of `dtype`. Its `levels` are (channels, bands + 1) in dB, with the
-    channel's overall level last, and `envelope` has the levels of the envelope's spectrum.
+    A summary is a record of `dtype`. Its `levels` are (channels, bands + 2) in dB: the bands,
+    the kurtosis and the RMS. `envelope` has the levels of the envelope's spectrum. For a slow
+    sensor, `tilts` say where in each band its power lies, from -5 to 5: a line's exact place.
     """
 
     def __init__(self, signal: Signal) -> None:
@@ -58,18 +65,21 @@ class Analyser:
         ramp = np.minimum(np.arange(size) + 0.5, np.arange(size, 0, -1) - 0.5) / (_TAPERED * size)
         taper = np.sin(np.minimum(ramp, 1) * np.pi / 2) ** 2
         # Scaled so that the bins' powers add up to the window's variance.
-        self._taper = (taper * np.sqrt(2 / size / (taper @ taper))).astype(np.float32)
-        wanted = np.rint(bins * (np.arange(1, _BANDS) / _BANDS) ** 2)
-        self._edges = _spaced(1, wanted[wanted <= bins - _NARROWEST], _NARROWEST)
+        self._taper = (taper * np.sqrt(2 * size / (taper @ taper))).astype(np.float32)
+        self.hears_bearings = signal.rate >= VIBRATION_RATE
+        count = _BANDS if self.hears_bearings else _SLOW_BANDS
+        wanted = np.rint(bins * (np.arange(count) / count) ** 2).astype(int)
+        edges = np.maximum(wanted, 1 + _NARROWEST * np.arange(count))
+        self._edges = edges[edges <= max(bins - _NARROWEST, 1)]
+        widths = np.diff(self._edges, append=bins)
+        places = [10 * ((np.arange(width) + 0.5) / width - 0.5) for width in widths]
+        self._places = np.concatenate([[0], *places]).astype(np.float32)
         self.edges_hz = np.append((self._edges - 0.5) * self._hz, signal.rate / 2)
 
         self._rings = round(_ENVELOPE_FROM * (bins - 1))
-        self.hears_bearings = signal.rate >= VIBRATION_RATE and size >= 64
         self._cells_end = min(int(_DEFECT_HZ / self._hz), (bins - 1 - self._rings) // 2)
-        steps = np.rint(2 * _CELL ** np.arange(300))
-        self._cells = _spaced(2, steps[steps < self._cells_end], 1)
-        if not self.hears_bearings or self._cells_end <= 2:
-            self._cells = self._cells[:0]
+        cells = np.unique(np.rint(2 * _CELL ** np.arange(300)).astype(int))
+        self._cells = cells[(cells < self._cells_end) & self.hears_bearings]
         self.cells_hz = (np.append(self._cells, self._cells_end) - 0.5) * self._hz
         self._velocity = self._velocity_weights()
         self.dtype = np.dtype(
@@ -78,63 +88,55 @@ class Analyser:
                 ("rpm", "<f4"),
                 ("windows", "<u2"),
                 ("burst", "?"),
-                ("levels", "<f2", (len(signal.channels), len(self._edges) + 1)),
+                ("levels", "<f2", (len(signal.channels), len(self._edges) + 2)),
+                ("tilts", "<f2", (len(signal.channels), len(widths) * (not self.hears_bearings))),
                 ("envelope", "<f2", (len(self._cells),)),
             ]
         )
-
-    def levels(self, x: Floats) -> Floats:
-        """Each window's own levels, (windows, channels, bands + 1)."""
-        step = max(_CHUNK_VALUES // (x.shape[1] * x.shape[2]), 1)
-        parts = []
-        for at in range(0, max(len(x), 1), step):
-            _, spectrum, variance = self._transform(x[at : at + step])
-            parts.append(_decibels(self._banded(_power(spectrum), variance)))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def summaries(self, x: Floats) -> NDArray[np.void]:
         """A summary of each window by itself, without its envelope."""
         rows = np.zeros(len(x), self.dtype)
         rows["t"], rows["rpm"], rows["windows"] = np.arange(len(x)), np.nan, 1
-        rows["levels"], rows["envelope"] = self.levels(x), np.nan
+        rows["envelope"] = np.nan
+        step = max(_CHUNK_VALUES // (x.shape[1] * x.shape[2]), 1)
+        for at in range(0, len(x), step):
+            spectrum, _, variance, fourth = self._transform(x[at : at + step])
+            part = rows[at : at + step]
+            part["levels"], part["tilts"] = self._banded(_power(spectrum), variance, fourth)
         return rows
 
     def measure(self, x: Floats) -> Sums:
-        motion, spectrum, variance = self._transform(x)
-        power = self._banded(_power(spectrum).sum(axis=0), variance.sum(axis=0))
-        squares = np.square(motion, out=motion)
+        spectrum, squares, variance, fourth = self._transform(x)
         peak = np.sqrt(squares.max(axis=(0, 2)))
-        # Relative to the peak, so that neither counts nor volts leave the range of a float32.
-        squares /= np.maximum(peak**2, _SILENCE)[:, None]
-        moments = np.zeros((3, len(peak)))
-        moments[0] = np.einsum("ncs,ncs->c", squares, squares) * peak.astype(float) ** 4
-        moments[0] /= x.shape[2]
-
+        moments = np.zeros((4, len(peak)))
+        moments[0], moments[1] = variance.sum(axis=0), fourth.sum(axis=0)
         swings = np.abs(np.fft.ifft(spectrum[..., self._rings : -1], norm="forward"))
         lines = _power(np.fft.rfft(swings, norm="forward")).sum(axis=0)
-        moments[1] = 4 * lines[:, 1:].sum(axis=1)
+        moments[2] = 4 * lines[:, 1:].sum(axis=1)
         cells = lines[:, : self._cells_end].sum(axis=0)
         envelope = np.maximum.reduceat(cells, self._cells) if len(self._cells) else cells[:0]
         if self._velocity is not None:
             # Dividing by frequency magnifies leakage, so these bins get a Hann taper as well.
             low = spectrum[..., : self._velocity.shape[1] + 2]
             hann = low[..., 1:-1] - 0.5 * (low[..., :-2] + low[..., 2:])
-            moments[2] = (_power(hann).sum(axis=0) * self._velocity).sum(axis=1)
-        return Sums(len(x), power, envelope, moments, peak)
+            moments[3] = (_power(hann).sum(axis=0) * self._velocity).sum(axis=1)
+        return Sums(len(x), _power(spectrum).sum(axis=0), envelope, moments, peak)
 
     def summary(self, sums: Sums, t: float, rpm: float | None, burst: bool) -> NDArray[np.void]:
         """One record, in an array of its own."""
-        levels = _decibels(sums.power / sums.windows)
+        levels, tilts = self._banded(sums.power / sums.windows, *sums.moments[:2] / sums.windows)
         envelope = 10 * np.log10(sums.envelope / sums.windows + _SILENCE)
         speed = np.nan if rpm is None else rpm
-        return np.array([(t, speed, min(sums.windows, 9999), burst, levels, envelope)], self.dtype)
+        return np.array(
+            [(t, speed, min(sums.windows, 9999), burst, levels, tilts, envelope)], self.dtype
+        )
 
     def trend(self, sums: Sums) -> dict[str, Trend]:
-        variances = (sums.power[:, -1] / sums.windows).tolist()
         moments = (sums.moments / sums.windows).tolist()
         trends = {}
-        for name, variance, peak, fourth, envelope, velocity in zip(
-            self.signal.channels, variances, sums.peak.tolist(), *moments, strict=True
+        for name, peak, variance, fourth, envelope, velocity in zip(
+            self.signal.channels, sums.peak.tolist(), *moments, strict=True
         ):
             variance = max(variance, _SILENCE)
             figures = variance**0.5, peak, peak / variance**0.5, fourth / variance**2, envelope**0.5
@@ -148,14 +150,27 @@ class Analyser:
         size = self.dtype.itemsize
         return np.frombuffer(b"".join(it for it in stored if len(it) == size), self.dtype)
 
-    def _transform(self, x: Floats) -> tuple[Floats, NDArray[np.complex64], Floats]:
-        motion = x - (np.einsum("ncs->nc", x) * (1 / x.shape[2]))[:, :, None]
-        variance = np.einsum("ncs,ncs->nc", motion, motion) * (1 / x.shape[2])
-        return motion, np.fft.rfft(motion * self._taper), variance
+    def _transform(self, x: Floats) -> tuple[NDArray[np.complex64], Floats, Floats, Floats]:
+        """The spectrum, the squared samples, and the second and fourth moments."""
+        scale = 1 / x.shape[2]
+        motion = x - (np.einsum("ncs->nc", x) * scale)[:, :, None]
+        # Unscaled, numpy would do this transform in double precision.
+        spectrum = np.fft.rfft(motion * self._taper, norm="forward")
+        squares = np.square(motion, out=motion)
+        variance = np.einsum("ncs->nc", squares) * scale
+        return spectrum, squares, variance, np.einsum("ncs,ncs->nc", squares, squares) * scale
 
-    def _banded(self, power: Floats, variance: Floats) -> Floats:
+    def _banded(self, power: Floats, variance: Floats, fourth: Floats) -> tuple[Floats, Floats]:
+        """Levels and tilts, from the power in each bin."""
         bands = np.add.reduceat(power, self._edges, axis=-1)
-        return np.concatenate([bands, variance[..., None]], axis=-1)
+        variance = np.maximum(variance[..., None], _SILENCE, dtype=np.float64)
+        bands = np.maximum(bands, _DYNAMIC_RANGE * variance)
+        kurtosis = np.maximum(fourth[..., None] / variance**2, 1)
+        powers = np.concatenate([bands, kurtosis, variance], axis=-1)
+        levels = 10 * np.log10(np.fmin(powers, 1e38))
+        if self.hears_bearings:
+            return levels, bands[..., :0]
+        return levels, np.add.reduceat(power * self._places, self._edges, axis=-1) / bands
 
     def _velocity_weights(self) -> Floats | None:
         """What turns the powers of bins 1 and up into (mm/s)², for each channel."""
@@ -179,23 +194,9 @@ def analyser_of(signal: Signal) -> Analyser:
     return Analyser(signal)
 
 
-def _spaced(first: int, wanted: Iterable[float], step: int) -> NDArray[np.int64]:
-    edges = [first]
-    for edge in wanted:
-        if edge - edges[-1] >= step:
-            edges.append(int(edge))
-    return np.array(edges)
-
-
 def _power(spectrum: NDArray[np.complex64]) -> Floats:
     power: Floats = np.square(spectrum.real) + np.square(spectrum.imag)
     return power
-
-
-def _decibels(power: Floats) -> Floats:
-    floor = np.maximum(_DYNAMIC_RANGE * power[..., -1:], _SILENCE)
-    levels: Floats = 10 * np.log10(np.fmin(np.maximum(power, floor), 1e38))
-    return levels
 
 
 def _rounded(value: float) -> float:

@@ -14,7 +14,7 @@ from edgeda.core.signal import Floats, Signal
 from edgeda.runtime.health import thresholds
 from edgeda.runtime.health.baseline import FORMAT, Baseline, check_format, damaged, thinned
 from edgeda.runtime.health.condition import Condition
-from edgeda.runtime.health.features import analyser_of
+from edgeda.runtime.health.features import BANDS, analyser_of
 from edgeda.runtime.health.periods import Period, Periods
 from edgeda.runtime.health.reading import STOPPED, Reading
 from edgeda.runtime.model_folder.manifest import Manifest
@@ -120,7 +120,9 @@ class MachineHealth:
             "hz": ((edges[:-1] + edges[1:]) / 2).round(1).tolist(),
             "unit": self.signal.units[0] if self.signal.units else None,
             "channels": {
-                name: {k: it[row, :-1].astype(float).round(1).tolist() for k, it in curves.items()}
+                name: {
+                    k: it[row, BANDS].astype(float).round(1).tolist() for k, it in curves.items()
+                }
                 for row, name in enumerate(self.signal.channels)
             },
         }

@@ -7,58 +7,83 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.health import thresholds
 
 _FOLDS = 5
-# No level is taken to be steadier than this, in dB.
+# Ways in which a state's bands move together, and the rows that it takes to learn each.
+_FACTORS, _ROWS_A_FACTOR = 12, 6
+# A state's spreads count as much as those of all states once it has this many rows.
+_BORROWED_ROWS = 10
+# No feature is taken to be steadier than this: a tenth of a dB, or a hundredth of a band.
 _STEADIEST = 0.1
-_LEAST_SHRINKAGE = 0.02
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """A Gaussian for each state. `whitening` is scaled so that a distance over 1 is unhealthy."""
+    """A Gaussian of a few factors for each state. A distance over 1 is unhealthy.
+
+    `weights` scale each feature, and what lies along `factors` (states, features, factors) is
+    then discounted.
+    """
 
     centres: Floats
-    whitening: Floats
+    weights: Floats
+    factors: Floats
 
     @classmethod
-    def fit(cls, levels: Floats, states: list[Indices]) -> Self:
+    def fit(cls, rows: NDArray[np.void], states: list[Indices]) -> Self:
         """The limit is set on whole stretches left out, since neighbours resemble each other."""
-        points = levels.reshape(len(levels), -1).astype(np.float64)
-        folds = [np.array_split(rows, _FOLDS) for rows in states]
-        distances = []
+        points = _points(rows)
+        folds = [np.array_split(members, _FOLDS) for members in states]
+        left_out: list[list[Floats]] = [[] for _ in states]
         for fold in range(_FOLDS):
             rest = [np.concatenate(parts[:fold] + parts[fold + 1 :]) for parts in folds]
-            left_out = np.concatenate([parts[fold] for parts in folds])
-            distances.append(cls._unscaled(points, rest).distance(levels[left_out]))
-        limit = np.quantile(np.concatenate(distances), thresholds.PATTERN_QUANTILE)
+            trial = cls._unscaled(points, rest)
+            for state, parts in enumerate(folds):
+                left_out[state].append(trial._distances(points[parts[fold]])[state])
+        distances = [np.concatenate(parts) for parts in left_out]
+        usual = np.array([max(np.median(it), 1.0) for it in distances], np.float32)
+        relative = np.concatenate([it / scale for it, scale in zip(distances, usual, strict=True)])
+        limit = max(float(np.quantile(relative, thresholds.PATTERN_QUANTILE)), 1.0)
         whole = cls._unscaled(points, states)
-        limit = max(float(limit), 1.0) * thresholds.PATTERN_MARGIN
-        return cls(whole.centres, whole.whitening / limit)
+        scales = usual[:, None] * (limit * thresholds.PATTERN_MARGIN)
+        return cls(whole.centres, whole.weights / scales, whole.factors)
 
     @classmethod
-    def _unscaled(cls, points: np.ndarray, states: list[Indices]) -> Self:
-        """A state of few rows borrows its covariance from the others, and from its diagonal."""
+    def _unscaled(cls, points: Floats, states: list[Indices]) -> Self:
         size = points.shape[1]
-        centres = np.array([points[rows].mean(axis=0) for rows in states])
-        residuals = [points[rows] - centre for rows, centre in zip(states, centres, strict=True)]
-        scatters = [it.T @ it for it in residuals]
-        total = sum(map(len, states))
-        pooled = np.sum(scatters, axis=0) / (total - len(states))
-        shrinkage = max(size / (size + total) / 2, _LEAST_SHRINKAGE)
-        whitening = []
-        for rows, scatter in zip(states, scatters, strict=True):
-            covariance = (scatter + size / 2 * pooled) / (len(rows) - 1 + size / 2)
-            diagonal = np.diag(shrinkage * covariance.diagonal() + _STEADIEST**2)
-            root = np.linalg.cholesky((1 - shrinkage) * covariance + diagonal)
-            whitening.append(np.linalg.inv(root).T / np.sqrt(size))
-        return cls(centres.astype(np.float32), np.array(whitening, np.float32))
+        centres = np.array([points[members].mean(axis=0) for members in states])
+        residuals = [points[it] - centre for it, centre in zip(states, centres, strict=True)]
+        pooled = np.square(np.concatenate(residuals)).mean(axis=0)
+        weights = np.zeros_like(centres)
+        factors = np.zeros((len(states), size, _FACTORS), np.float32)
+        for state, own in enumerate(residuals):
+            scatter = np.square(own).sum(axis=0) + _BORROWED_ROWS * pooled
+            spread = np.sqrt(scatter / (len(own) + _BORROWED_ROWS) + _STEADIEST**2)
+            standard = (own / spread).astype(np.float64)
+            variances, axes = np.linalg.eigh(standard.T @ standard / len(own))
+            count = min(_FACTORS, len(own) // _ROWS_A_FACTOR, size // 2)
+            rest = max(variances[: size - count].mean(), 0.05)
+            along = variances[size - count :].clip(min=rest)
+            factors[state, :, :count] = axes[:, size - count :] * np.sqrt(1 - rest / along)
+            weights[state] = 1 / (spread * np.sqrt(rest * size))
+        return cls(centres, weights, factors)
 
-    def distance(self, levels: Floats) -> Floats:
-        points = levels.reshape(1, len(levels), self.centres.shape[1])
-        gaps = (points - self.centres[:, None]) @ self.whitening
-        nearest: Floats = np.sqrt(np.einsum("knd,knd->kn", gaps, gaps).min(axis=0))
+    def distance(self, rows: NDArray[np.void]) -> Floats:
+        nearest: Floats = self._distances(_points(rows)).min(axis=0)
         return nearest
+
+    def _distances(self, points: Floats) -> Floats:
+        gaps = (points - self.centres[:, None]) * self.weights[:, None]
+        along = gaps @ self.factors
+        squared = np.einsum("knd,knd->kn", gaps, gaps) - np.einsum("knf,knf->kn", along, along)
+        distances: Floats = np.sqrt(np.maximum(squared, 0))
+        return distances
+
+
+def _points(rows: NDArray[np.void]) -> Floats:
+    both = np.concatenate([rows["levels"], rows["tilts"]], axis=2, dtype=np.float32)
+    return both.reshape(len(rows), both.shape[1] * both.shape[2])

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from edgeda.core.signal import Floats
 from edgeda.runtime.health.features import Analyser, Sums
 
+# In seconds, and at most in windows: more would hardly be steadier, and would come later.
 STREAM_PERIOD, LONGEST_BURST = 1.0, 5.0
+_PERIOD_WINDOWS, _BURST_WINDOWS = 10, 24
 # A window that mostly repeats the one before adds cost and no knowledge.
 _FRESH = 0.75
 # Windows are measured together, which is quicker, but no more than these are held.
@@ -27,10 +29,10 @@ class Periods:
         self._analyser = analyser
         self._span = signal.window / signal.rate
         self._batch = max(_HELD_VALUES // (signal.window * len(signal.channels)), 1)
-        self._a_period = max(round(STREAM_PERIOD / self._span), 1)
+        self._a_period = min(max(round(STREAM_PERIOD / self._span), 1), _PERIOD_WINDOWS)
         # A sensor too slow for bearings fills no more than a window or two in a second.
         longest = LONGEST_BURST if analyser.hears_bearings else STREAM_PERIOD
-        self._a_burst = max(round(longest / self._span), 1)
+        self._a_burst = min(max(round(longest / self._span), 1), _BURST_WINDOWS)
         self._held: list[Floats] = []
         self._sums: Sums | None = None
         self._count = 0

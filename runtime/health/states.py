@@ -4,6 +4,7 @@ import numpy as np
 
 from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.health import thresholds
+from edgeda.runtime.health.features import RMS
 
 _ROUNDS = 8
 
@@ -25,7 +26,7 @@ def find_states(levels: Floats, rpm: Floats) -> list[Indices]:
             waiting += lasting
         else:
             states.append(rows)
-    return sorted(states, key=lambda rows: float(levels[rows, :, -1].mean()))
+    return sorted(states, key=lambda rows: float(levels[rows, :, RMS].mean()))
 
 
 def _split(points: Floats) -> Indices | None:

@@ -4,8 +4,12 @@
 # hardly move while it is healthy is allowed less.
 BAND_RISE = (3.0, 6.0)
 BAND_SPREADS = 5.0
+# A band with about this share of the power, or less, moves with anything, and is allowed more.
+FAINT_SHARE, FAINT_MARGIN = 0.002, 4.0
+# Impacts raise the kurtosis before they raise any level.
+KURTOSIS_RISE = 2.0
 # A band's healthy top leaves out the odd knock.
-TOP_QUANTILE = 0.95
+TOP_QUANTILE = 0.9
 # The overall level has the usual rule of three standard deviations, and at least this margin. The
 # tight one is for bursts against an owner's baseline, which span hours. A stream's three periods
 # span seconds, and a device's first data says little of how it wanders.
@@ -36,8 +40,10 @@ NEW_STATE_FALL, STOPPED_FALL = 6.0, 14.0
 NEW_STATE_MARGIN = 6.0
 
 # The pattern's limit is this quantile of healthy rows that it was not fitted on, times a margin.
-PATTERN_QUANTILE, PATTERN_MARGIN = 0.99, 1.03
+PATTERN_QUANTILE, PATTERN_MARGIN = 0.99, 1.01
 PATTERN_ROWS = 20
+# A band in one window may be a knock, so it is allowed this many times the rise of a run.
+LONE_WINDOW = 2.0
 
 # With no owner's word, the baseline starts on a device's first periods and is final after these.
 FIRST_ROWS, FIRST_ROWS_AT_MOST = 20, 60
