@@ -7,6 +7,7 @@ import numpy as np
 from edgeda.core.errors import ModelError
 from edgeda.core.outputs import check_free, staged
 from edgeda.export import export_model
+from edgeda.export.c import add_sensor_weights
 from edgeda.runtime.model_folder.manifest import (
     MANIFEST,
     RUN_FOLDER,
@@ -67,6 +68,7 @@ def export_run(
             normal=normal or run.normal,
             lineage=lineage,
         )
+        add_sensor_weights(folder)
         if with_run:
             run.save(folder / RUN_FOLDER)
         add_export(folder, manifest, saved)

@@ -32,7 +32,18 @@ def export(
         bool,
         typer.Option(help="Keep the weights and sample of training data that re-adaptation needs."),
     ] = True,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    c: Annotated[
+        Path | None,
+        typer.Option(
+            "--c",
+            metavar="DIR",
+            help="Also write the model into this folder as C, for a microcontroller. "
+            "Given a model folder and no --out, write only that.",
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace --out, and the two files in --c.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Turn a training run into a checked folder of int8 and float ONNX graphs."""
@@ -40,23 +51,32 @@ def export(
 
     from edgeda import workspace
     from edgeda.core.errors import require_extra
-    from edgeda.runtime.model_folder.manifest import RUN_FOLDER
+    from edgeda.runtime.model_folder.manifest import MANIFEST, RUN_FOLDER
 
     require_extra("train", "torch", "onnx", "safetensors")
     run = run or workspace.newest_run()
-    out = out or workspace.new_output(workspace.MODELS)
     print(f"Exporting {run}.", file=sys.stderr)
 
+    from edgeda.cli.exporting_c import c_summary, write_c
+    from edgeda.export.c import check_c_free
     from edgeda.export.timing import measure
     from edgeda.toolkit.exporting import export_run
 
+    if c:
+        check_c_free(c, overwrite)
+        if (run / MANIFEST).exists() and not (out or normal):
+            only = write_c(run, run, c, overwrite)
+            print(msgspec.json.encode({"c": only}).decode() if as_json else c_summary(only))
+            return
+    out = out or workspace.new_output(workspace.MODELS)
     manifest = export_run(run, out, normal=normal, with_run=training_data, overwrite=overwrite)
     footprints = measure(out)
+    code = {"c": write_c(run, out, c, overwrite)} if c else {}
     if as_json:
         facts = {"model": str(out), "version": manifest.version, "checks": manifest.checks}
-        print(msgspec.json.encode({**facts, **footprints}).decode())
+        print(msgspec.json.encode({**facts, **footprints, **code}).decode())
     else:
-        print(_summary(out, manifest, footprints))
+        print(_summary(out, manifest, footprints), *map(c_summary, code.values()), sep="\n")
     print(
         f"{out / RUN_FOLDER} contains training data, which re-adaptation needs. "
         "Pass --no-training-data to leave it out."
