@@ -19,6 +19,7 @@ from edgeda.runtime.model_folder.manifest import Manifest
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.recipes import Recipe
+from edgeda.toolkit.runs import Run
 from edgeda.toolkit.training import train
 
 
@@ -64,7 +65,7 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
-        self.run_ = train(
+        run = train(
             LabeledWindows(Windows(x, signal), codes, tuple(map(str, classes))),
             None if target is None else Windows(_windows(target), signal),
             via=[Windows(_windows(domain), signal) for domain in via],
@@ -73,6 +74,9 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             seed=int(seed),
             device=self.device,
         )
+        if not isinstance(run, Run):
+            raise DataError("There is only one class.", "For a monitor, use `edgeda.train`.")
+        self.run_ = run
         self.classes_, self.n_features_in_ = classes, x.shape[1]
         return self
 

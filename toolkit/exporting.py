@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeda.core.errors import ModelError
+from edgeda.core.errors import ModelError, UsageError
 from edgeda.core.outputs import check_free, staged
 from edgeda.export import export_model
 from edgeda.export.c import add_sensor_weights
@@ -13,15 +13,17 @@ from edgeda.runtime.model_folder.manifest import (
     RUN_FOLDER,
     Lineage,
     Manifest,
+    normal_class,
     read_manifest,
 )
 from edgeda.runtime.windows import LabeledWindows, Windows
+from edgeda.toolkit.monitor import MonitorRun, export_monitor, is_monitor_run
 from edgeda.toolkit.report.sections import add_export
 from edgeda.toolkit.runs import Run
 
 
 def export_run(
-    run: Run | Path | str,
+    run: Run | MonitorRun | Path | str,
     out: Path | str,
     *,
     normal: str | None = None,
@@ -49,6 +51,11 @@ def export_run(
         ```
     """
     check_free(Path(out), overwrite, MANIFEST)
+    if isinstance(run, Path | str) and is_monitor_run(run):
+        run = MonitorRun.load(run)
+    if isinstance(run, MonitorRun):
+        normal_class(run.classes[:1], normal)
+        return export_monitor(run, out, overwrite)
     saved = None
     if not isinstance(run, Run):
         saved = Path(run)
@@ -66,6 +73,8 @@ def export_run(
             run.target,
             method=run.method,
             normal=normal or run.normal,
+            kind=run.kind,
+            healthy=run.healthy,
             lineage=lineage,
         )
         add_sensor_weights(folder)
@@ -77,6 +86,11 @@ def export_run(
 
 def load_run(folder: Path) -> tuple[Run, Manifest | None]:
     """A run; or the one inside a model folder, and then that model's manifest too."""
+    if is_monitor_run(folder):
+        raise UsageError(
+            f"{folder} is a monitor, which has no network to adapt.",
+            "To change what it takes as healthy, train it again.",
+        )
     if not (folder / MANIFEST).exists():
         return Run.load(folder), None
     manifest = read_manifest(folder)

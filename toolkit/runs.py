@@ -12,11 +12,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
-from edgeda.core.errors import ModelError
+from edgeda.core.errors import ModelError, StateError
+from edgeda.core.kinds import Kind, signal_kind
 from edgeda.core.outputs import staged
 from edgeda.core.signal import Signal
+from edgeda.runtime.health import Baseline
 from edgeda.runtime.scoring import Scores
 from edgeda.runtime.windows import LabeledWindows, Windows
+from edgeda.toolkit import monitor
 from edgeda.toolkit.methods.job import Arrays
 from edgeda.toolkit.networks import CUSTOM, Network, NetworkSpec
 from edgeda.toolkit.recipes import Recipe
@@ -29,6 +32,7 @@ _WEIGHTS = "weights.safetensors"
 _BEFORE = "before.safetensors"
 _WINDOWS = "windows.npz"
 _ARRAYS = "arrays.npz"
+_HEALTHY = "healthy.bin"
 
 
 class _Header(msgspec.Struct):
@@ -47,6 +51,7 @@ class _Description(_Header):
     synthetic: bool = False
     verdict: Verdict | None = None
     holdout_scores: Scores | None = None
+    kind: Kind | None = None
 
 
 @dataclass
@@ -58,6 +63,7 @@ class Run:
     and is not saved. `arrays` are statistics that the method fitted for later rounds. `synthetic`
     says that the source and the hold-out are stand-ins, not recordings. `verdict` is that of the
     latest adaptation, and `holdout_scores` are of a network that had not seen the hold-out.
+    `healthy` describes the windows that a machine's owner vouched for.
     """
 
     network: Network
@@ -76,6 +82,8 @@ class Run:
     synthetic: bool = False
     verdict: Verdict | None = None
     holdout_scores: Scores | None = None
+    kind: Kind | None = None
+    healthy: Baseline | None = None
 
     @property
     def spec(self) -> NetworkSpec:
@@ -104,6 +112,7 @@ class Run:
             self.synthetic,
             self.verdict,
             self.holdout_scores,
+            self.kind,
         )
         with staged(Path(folder), overwrite, MARKER) as new:
             new.mkdir()
@@ -117,6 +126,8 @@ class Run:
                 **_stored("holdout", self.holdout),
                 target_x=self.source.windows.x[:0] if self.target is None else self.target.x,
             )
+            if self.healthy is not None:
+                (new / _HEALTHY).write_bytes(self.healthy.pack())
             if self.arrays:
                 np.savez_compressed(new / _ARRAYS, **self.arrays)
 
@@ -151,7 +162,9 @@ class Run:
                     for part in ("source", "holdout")
                 )
                 target = Windows(arrays["target_x"], signal) or None
-            fitted = {}
+            fitted, healthy = {}, None
+            if (folder / _HEALTHY).exists():
+                healthy = Baseline.unpack((folder / _HEALTHY).read_bytes())
             if (folder / _ARRAYS).exists():
                 with np.load(folder / _ARRAYS) as arrays:
                     fitted = dict(arrays)
@@ -176,6 +189,8 @@ class Run:
             synthetic=about.synthetic,
             verdict=about.verdict,
             holdout_scores=about.holdout_scores,
+            kind=signal_kind(signal, about.kind or about.recipe.kind),
+            healthy=healthy,
         )
 
 
@@ -186,9 +201,15 @@ _DAMAGE = (
     OSError,
     RuntimeError,
     SafetensorError,
+    StateError,
     ValueError,
     msgspec.DecodeError,
 )
+
+
+def marker(folder: Path) -> str:
+    """The file that shows `folder` to be a run of either kind, and so safe to replace."""
+    return monitor.MARKER if (folder / monitor.MARKER).exists() else MARKER
 
 
 def _stored(part: str, data: LabeledWindows) -> dict[str, Any]:

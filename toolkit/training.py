@@ -10,9 +10,10 @@ import numpy as np
 from torch import nn
 
 from edgeda.core.errors import DataError, UsageError
+from edgeda.core.kinds import guess_kind
 from edgeda.core.signal import Signal
 from edgeda.runtime.conditioning import check_plausible, profile_source
-from edgeda.runtime.data import ReadOptions, as_windows, load_labeled
+from edgeda.runtime.data import ReadOptions, as_windows, load_labeled, load_windows
 from edgeda.runtime.model_folder.manifest import normal_class
 from edgeda.runtime.scoring import Scores, score
 from edgeda.runtime.windows import LabeledWindows, Windows
@@ -22,6 +23,7 @@ from edgeda.toolkit.methods.darsd import darsd
 from edgeda.toolkit.methods.holdout import sample, split
 from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.methods.source_only import source_only
+from edgeda.toolkit.monitor import MonitorRun, healthy_only, train_monitor
 from edgeda.toolkit.networks import ENCODERS
 from edgeda.toolkit.recipes import Alignment, Recipe, parse_recipe
 from edgeda.toolkit.runs import Run
@@ -50,7 +52,7 @@ _CALIBRATED = (
 
 
 def train(
-    source: LabeledWindows | Path | str,
+    source: LabeledWindows | Windows | Path | str,
     target: Windows | Path | str | None = None,
     *,
     via: Sequence[Windows | Path | str] = (),
@@ -64,8 +66,11 @@ def train(
     seed: int = 0,
     device: str = "auto",
     progress: bool = False,
-) -> Run:
+) -> Run | MonitorRun:
     """Train a classifier on labelled data, and adapt it to unlabeled data from elsewhere.
+
+    Data with no labels, or with only the normal class, gives a monitor instead: a model that tells
+    a machine's healthy running from anything else. Its `notes` say so.
 
     Args:
         source: Labelled data: a recording, a folder of them, an npz, or windows.
@@ -96,26 +101,49 @@ def train(
     """
     recipe = parse_recipe(method) if isinstance(method, str) else method.changed()
     check_recipe(recipe, target is not None, len(via))
+    data = read_source(source, window, rate, hop, options)
+    if (healthy := healthy_only(data, normal)) is not None:
+        if target is not None or encoder or recipe != Recipe(kind=recipe.kind):
+            raise UsageError(
+                "The source has no labels, or only the normal class. That trains a monitor, which "
+                "has no network to set up or adapt.",
+                "Label at least two classes, or leave out --target and the training settings.",
+            )
+        return train_monitor(healthy, recipe.kind)
     chain = () if target is None else (*via, target)
-    labelled, unlabeled = read_domains(source, chain, window, rate, hop, options)
+    labelled, unlabeled = read_domains(data, chain, hop, options)
     return fit_run(labelled, unlabeled, recipe, encoder, normal, seed, device, progress)
 
 
-def read_domains(
-    source: LabeledWindows | Path | str,
-    chain: Sequence[Windows | Path | str],
+def read_source(
+    source: LabeledWindows | Windows | Path | str,
     window: int | None = None,
     rate: float | None = None,
     hop: int | None = None,
     options: ReadOptions | None = None,
+) -> LabeledWindows | Windows:
+    """The source's windows, with labels if it has any."""
+    if isinstance(source, LabeledWindows | Windows):
+        if window or rate:
+            raise UsageError("`window` and `rate` are for files.", "These windows are already cut.")
+        return source
+    try:
+        return load_labeled(source, window=window, rate=rate, hop=hop, options=options)
+    except DataError as error:
+        if not error.message.endswith("has no labels."):
+            raise
+    return load_windows(source, window=window, rate=rate, hop=hop, options=options)
+
+
+def read_domains(
+    source: LabeledWindows | Windows,
+    chain: Sequence[Windows | Path | str],
+    hop: int | None = None,
+    options: ReadOptions | None = None,
 ) -> tuple[LabeledWindows, tuple[Windows, ...]]:
     """The source, and the unlabeled domains in its signal. Paths and windows are checked alike."""
-    if not isinstance(source, LabeledWindows | Windows):
-        source = load_labeled(source, window=window, rate=rate, hop=hop, options=options)
-    elif window or rate:
-        raise UsageError("`window` and `rate` are for files.", "These windows are already cut.")
     if isinstance(source, Windows):
-        raise UsageError("These windows have no labels.", "Pass LabeledWindows, or a path.")
+        raise DataError("The source has no labels.", "A classifier needs at least two classes.")
     signal = source.windows.signal
     unlabeled = tuple(as_windows(data, signal, hop=hop, options=options) for data in chain)
     check_data(source, unlabeled)
@@ -138,9 +166,11 @@ def fit_run(
     if not 0 <= seed < 2**63:
         raise UsageError(f"The seed {seed} is out of range.", "Use a whole number from 0.")
     normal = normal_class(source.classes, normal)
+    kind, why = guess_kind(source.windows.signal, source.windows.x, recipe.kind)
     training, holdout = split(source, recipe.holdout)
+    settled, processor = recipe.changed(kind=kind), pick_device(device)
     job = TrainingJob(
-        training, holdout, unlabeled, recipe, seed, pick_device(device), progress, encoder, normal
+        training, holdout, unlabeled, settled, seed, processor, progress, encoder, normal
     )
     with seeded(seed, job.threads):
         fitted = METHODS[recipe.method](job)
@@ -157,12 +187,13 @@ def fit_run(
         fitted.history,
         recipe,
         seed,
-        (*fitted.notes, _CALIBRATED) if fitted.network.spec.calibrated else fitted.notes,
+        (why, *fitted.notes, *[_CALIBRATED] * fitted.network.spec.calibrated),
         None if fitted.before is None else fitted.before.cpu(),
         unlabeled[:-1],
         normal,
         fitted.arrays,
         verdict=fitted.verdict or _unchecked(recipe, fitted, unlabeled, source.classes),
+        kind=kind,
         holdout_scores=_holdout_scores(fitted, job),
     )
 
@@ -214,8 +245,6 @@ def check_recipe(recipe: Recipe, has_target: bool, vias: int) -> None:
             f"{'--via' if vias else f'The method {name}'} needs a target to adapt to.",
             "Give unlabeled data with --target.",
         )
-    if recipe.kind and name != "auto":
-        raise UsageError("--kind is for the method auto.", "Leave one of them out.")
     if name in CHAINED and not vias:
         raise UsageError(
             f"The method {name} needs a domain between source and target.",

@@ -14,7 +14,7 @@ from edgeda.toolkit.methods.holdout import split
 from edgeda.toolkit.recipes import Recipe
 from edgeda.toolkit.runs import Run
 from edgeda.toolkit.trainer import Schedule
-from edgeda.toolkit.training import WITHOUT_VIA, check_recipe, fit_run, read_domains
+from edgeda.toolkit.training import WITHOUT_VIA, check_recipe, fit_run, read_domains, read_source
 
 Domain = TypeVar("Domain")
 
@@ -80,8 +80,9 @@ def _read(
         raise UsageError("Tuning needs a target to adapt to.", "Give unlabeled data with --target.")
     for recipe in candidates:
         check_recipe(recipe, True, len(_route(recipe, (*via, target))) - 1)
-    reading = [options.pop(name, None) for name in ("window", "rate", "hop", "options")]
-    return *read_domains(source, (*via, target), *reading), options
+    window, rate, *reading = (options.pop(it, None) for it in ("window", "rate", "hop", "options"))
+    data = read_source(source, window, rate, *reading)
+    return *read_domains(data, (*via, target), *reading), options
 
 
 def _scores(

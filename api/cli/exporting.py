@@ -50,7 +50,7 @@ def export(
     import msgspec
 
     from edgeda import workspace
-    from edgeda.core.errors import require_extra
+    from edgeda.core.errors import UsageError, require_extra
     from edgeda.runtime.model_folder.manifest import MANIFEST, RUN_FOLDER
 
     require_extra("train", "torch", "onnx", "safetensors")
@@ -61,22 +61,27 @@ def export(
     from edgeda.export.c import check_c_free
     from edgeda.export.timing import measure
     from edgeda.toolkit.exporting import export_run
+    from edgeda.toolkit.monitor import is_monitor_run
 
     if c:
         check_c_free(c, overwrite)
+        if is_monitor_run(run):
+            raise UsageError(f"{run} is a monitor, which has no network.", "Leave out --c.")
         if (run / MANIFEST).exists() and not (out or normal):
             only = write_c(run, run, c, overwrite)
             print(msgspec.json.encode({"c": only}).decode() if as_json else c_summary(only))
             return
     out = out or workspace.new_output(workspace.MODELS)
     manifest = export_run(run, out, normal=normal, with_run=training_data, overwrite=overwrite)
-    footprints = measure(out)
+    footprints = {} if manifest.is_monitor else measure(out)
     code = {"c": write_c(run, out, c, overwrite)} if c else {}
     if as_json:
         facts = {"model": str(out), "version": manifest.version, "checks": manifest.checks}
         print(msgspec.json.encode({**facts, **footprints, **code}).decode())
     else:
         print(_summary(out, manifest, footprints), *map(c_summary, code.values()), sep="\n")
+    if manifest.is_monitor:
+        return
     print(
         f"{out / RUN_FOLDER} contains training data, which re-adaptation needs. "
         "Pass --no-training-data to leave it out."
@@ -87,7 +92,8 @@ def export(
 
 
 def _summary(out: Path, manifest: "Manifest", footprints: "dict[Precision, Footprint]") -> str:
-    checks = manifest.checks
+    if (checks := manifest.checks) is None:
+        return f"Monitor {manifest.version} is in {out}"
     lines = [
         f"Model {manifest.version} is in {out}",
         table(

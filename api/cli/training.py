@@ -1,5 +1,6 @@
 """`edgeda train`."""
 
+import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,9 +18,7 @@ _OWN = "[default: the method's own]"
 
 @reads_data
 def train(
-    source: Annotated[
-        Path, typer.Argument(help="Labelled data: a recording, a folder of them, or an npz.")
-    ],
+    source: Annotated[Path, typer.Argument(help="A recording, a folder of them, or an npz.")],
     target: Annotated[
         Path | None, typer.Option(help="Data to adapt to. Its labels are never read.")
     ] = None,
@@ -60,11 +59,14 @@ def train(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     kind: Annotated[
         str | None,
-        typer.Option(help="For auto: motion, vibration or other. [default: by rate and channels]"),
+        typer.Option(help="motion, vibration or other. [default: from the data]"),
     ] = None,
     encoder: Annotated[
         str | None,
-        typer.Option(help="compact, tcn (the DARSD paper's) or mlp. [default: by window length]"),
+        typer.Option(
+            help="compact, tiny (for a microcontroller), tcn (the DARSD paper's) or mlp. "
+            "[default: by window length]"
+        ),
     ] = None,
     steps: Annotated[int | None, typer.Option(help=_OWN)] = None,
     batch: Annotated[int | None, typer.Option(help=f"Windows from each domain. {_OWN}")] = None,
@@ -98,7 +100,10 @@ def train(
     *,
     options: "ReadOptions",
 ) -> None:
-    """Train a classifier on labelled data, and adapt it to unlabeled data from elsewhere."""
+    """Train a classifier on labelled data, and adapt it to unlabeled data from elsewhere.
+
+    A machine's healthy data, with no labels, trains a monitor instead.
+    """
     from edgeda import workspace
     from edgeda.core.errors import require_extra
     from edgeda.core.outputs import check_free
@@ -122,27 +127,35 @@ def train(
     candidates = [parse_recipe(text, given) for text in candidate or ()]
 
     from edgeda.toolkit import training, tuning
+    from edgeda.toolkit.monitor import MonitorRun
     from edgeda.toolkit.report.training import save_with_report
-    from edgeda.toolkit.runs import MARKER
+    from edgeda.toolkit.runs import marker
 
     if out:
-        check_free(out, overwrite, MARKER)
+        check_free(out, overwrite, marker(out))
     how: dict[str, Any] = {"window": window, "rate": rate, "hop": hop, "options": options}
     how |= {"via": via or (), "normal": normal, "seed": seed, "device": device, "progress": True}
+    run: Run | MonitorRun
     if tune or candidates:
         run = tuning.train_best(source, target, candidates or tuning.learning_rates(recipe), **how)
     else:
         run = training.train(source, target, method=recipe, **how)
     out = out or workspace.new_output(workspace.RUNS)
-    _announce(run, out, save_with_report(run, out, overwrite, source.name), as_json)
+    for note in run.notes:
+        print(note, file=sys.stderr)
+    report = save_with_report(run, out, overwrite, source.name)
+    if isinstance(run, MonitorRun):
+        found = {"run": str(out), "report": str(report), "method": run.method}
+        about = json.dumps({**found, "classes": run.classes, "notes": run.notes})
+        print(about if as_json else f"Trained a monitor. The run is in {out}")
+    else:
+        _announce(run, out, report, as_json)
 
 
 def _announce(run: "Run", out: Path, report: Path, as_json: bool) -> None:
     import msgspec
 
     scores, verdict = run.holdout_scores, run.verdict
-    for note in run.notes:
-        print(note, file=sys.stderr)
     if as_json:
         found = {"run": str(out), "report": str(report), "method": str(run.recipe)}
         more: dict[str, object] = {"classes": run.classes, "notes": run.notes, "verdict": verdict}

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from edgeda.runtime.model import Model
 from edgeda.toolkit.runs import Run
 from support.signals import CLASSES, write_recording
 
@@ -64,12 +65,35 @@ def test_tuning_says_what_it_tried(flags, tried, cli):
     ],
 )
 def test_a_mistake_gets_one_message_and_writes_nothing(arguments, cause, cli, tmp_path):
-    write_recording(tmp_path / "single.csv", ["normal"])
+    write_recording(tmp_path / "single.csv", ["rattle"])
     rows = (tmp_path / "target.csv").read_text().splitlines()
     (tmp_path / "narrow.csv").write_text("\n".join(row.rsplit(",", 2)[0] for row in rows))
     (line,) = cli("train", *arguments.split(), status=2).err.splitlines()
     assert cause in line
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_healthy_data_alone_gives_a_monitor(labelled, cli, tmp_path):
+    write_recording(tmp_path / "healthy.csv", ["normal"] * 8)
+    if not labelled:
+        rows = (tmp_path / "healthy.csv").read_text().splitlines()
+        (tmp_path / "healthy.csv").write_text("\n".join(row.rsplit(",", 1)[0] for row in rows))
+    assert "monitor" in cli("train", "healthy.csv", "--target", "target.csv", status=2).err
+    assert "the labels are missing" in cli("train", "healthy.csv").err
+    assert "monitor" in cli("export", "--c", "code", status=2).err
+    assert not (tmp_path / "models").exists()
+    cli("export", "--out", "model")
+    assert Model.load(tmp_path / "model").manifest.classes == ("normal", "anomaly")
+    adapting = ["adapt", "model", "--target", "target.csv", "--out", "new"]
+    assert "is a monitor" in cli(*adapting, status=2).err
+
+
+def test_the_normal_class_goes_from_the_run_to_the_model(cli, tmp_path):
+    cli("train", "source.csv", "--steps", 2, "--normal", "Wobble", "--kind", "vibration")
+    cli("export", "--out", "model")
+    manifest = Model.load(tmp_path / "model").manifest
+    assert (manifest.normal, manifest.kind) == ("wobble", "vibration")
 
 
 def test_ctrl_c_leaves_nothing_behind(tmp_path):

@@ -13,7 +13,8 @@ def add_export(model: Path, manifest: Manifest, run: Path | None = None) -> None
     """Add the int8 checks, first bringing over the report of `run` if there is one."""
     if run is not None and (run / REPORT).is_file():
         shutil.copyfile(run / REPORT, model / REPORT)
-    checks = manifest.checks
+    if (checks := manifest.checks) is None:
+        return
     sizes = (
         f"{name} {(model / file).stat().st_size / 1000:.0f} KB" for name, file in GRAPHS.items()
     )

@@ -10,22 +10,27 @@ from msgspec.structs import replace
 from edgeda.core.outputs import staged
 from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.scoring import score
+from edgeda.toolkit.monitor import MonitorRun
 from edgeda.toolkit.networks import Network
 from edgeda.toolkit.report import charts
 from edgeda.toolkit.report.page import cells, facts, headline, paragraph, section, table, write_page
 from edgeda.toolkit.report.sections import summary
-from edgeda.toolkit.runs import MARKER, Run
+from edgeda.toolkit.runs import Run, marker
 from edgeda.toolkit.trainer import seeded
 
 _DRAWN = 200
 _SCORED = 600
 
 
-def save_with_report(run: Run, out: Path, overwrite: bool, source: str) -> Path:
+def save_with_report(run: Run | MonitorRun, out: Path, overwrite: bool, source: str) -> Path:
     """Write the run's folder and its report, both or neither. `source` names the data."""
-    with staged(out, overwrite, MARKER) as folder:
+    with staged(out, overwrite, marker(out)) as folder:
         run.save(folder)
-        return out / write_report(run, folder, {"source": source}).name
+        if isinstance(run, Run):
+            return out / write_report(run, folder, {"source": source}).name
+        advice = headline("A monitor. Deploy it only if the machine was healthy throughout.")
+        verdict = section("Verdict", advice, *map(paragraph, run.notes), facts({"source": source}))
+        return out / write_page(folder, "edgeda report", [verdict]).name
 
 
 def write_report(run: Run, folder: Path | str, extra: dict[str, str] | None = None) -> Path:
