@@ -21,7 +21,6 @@ from edgeda.runtime.windows import LabeledWindows, Windows
 
 FORMAT = 1
 MARKER = "monitor.json"
-_FITTED_WINDOWS = 8000
 
 
 class _Description(msgspec.Struct):
@@ -158,9 +157,7 @@ def export_monitor(run: MonitorRun, out: Path | str, overwrite: bool = False) ->
 
 def window_baseline(windows: Windows) -> Baseline:
     """What scores single windows, fitted on healthy ones."""
-    x = windows.x[:: -(-len(windows) // _FITTED_WINDOWS)]
-    rows = analyser_of(windows.signal).summaries(x)
-    return replace(Baseline.fit(windows.signal, rows, vouched=True, pattern=True), rows=rows[:0])
+    return Baseline.of_windows(windows.signal, windows.x)
 
 
 def _summaries_of_periods(windows: Windows) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A machine's healthy levels in each operating state, the limits over them, and their file."""
 
 import io
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple, Self
 from zipfile import BadZipFile
 
@@ -20,6 +20,7 @@ from edgeda.runtime.health.states import find_states
 FORMAT = 1
 # The rows kept, so that a later healthy period can add to an earlier one.
 KEPT_ROWS = 400
+_FITTED_WINDOWS = 8000
 _ARRAYS = ("typical", "limits", "speeds", "envelopes", "rows")
 
 
@@ -88,6 +89,19 @@ class Baseline:
             Pattern.fit(rows, states) if pattern and enough else None,
         )
 
+    @classmethod
+    def of_windows(cls, signal: Signal, x: Floats) -> Self:
+        """Learn to score single windows from healthy ones.
+
+        One window may hold a knock, so the bands' limits are widened until few healthy ones pass.
+        """
+        rows = analyser_of(signal).summaries(x[:: -(-len(x) // _FITTED_WINDOWS)])
+        fitted = cls.fit(signal, rows, vouched=True, pattern=True)
+        knocks = np.quantile(fitted._band_scores(rows), thresholds.PATTERN_QUANTILE)
+        wider = max(thresholds.KNOCK_MARGIN * float(knocks), 1.0)
+        limits = fitted.typical + wider * (fitted.limits - fitted.typical)
+        return replace(fitted, limits=limits, rows=rows[:0])
+
     def compare(self, summary: np.void) -> Comparison:
         levels, rpm = summary["levels"].astype(np.float32), float(summary["rpm"])
         index, faster = self._nearest(levels, rpm)
@@ -112,14 +126,18 @@ class Baseline:
         return Comparison(f"state {index + 1}", index, rise, allowed, pattern)
 
     def scores(self, x: Floats) -> Floats:
-        """Each window by itself: over 1, it is unlike every state or has a band far too high."""
+        """Each window by itself: over 1, it is unlike every state or has a band too high."""
         rows = analyser_of(self.signal).summaries(x)
+        scores = self._band_scores(rows)
+        return scores if self.pattern is None else np.maximum(scores, self.pattern.distance(rows))
+
+    def _band_scores(self, rows: NDArray[np.void]) -> Floats:
         levels = rows["levels"].astype(np.float32)
         nearest = np.abs(levels[:, None] - self.typical).sum(axis=(2, 3)).argmin(axis=1)
         typical = self.typical[nearest, :, BANDS]
         over = (levels[:, :, BANDS] - typical) / (self.limits[nearest, :, BANDS] - typical)
-        scores: Floats = over.max(axis=(1, 2), initial=0) / thresholds.LONE_WINDOW
-        return scores if self.pattern is None else np.maximum(scores, self.pattern.distance(rows))
+        scores: Floats = over.max(axis=(1, 2), initial=0)
+        return scores
 
     def _nearest(self, levels: Floats, rpm: float) -> tuple[int, float | None]:
         """The state; and if none ran at this speed, how many times faster the machine now is."""

@@ -65,6 +65,11 @@ class MachineHealth:
     def vouched(self) -> bool:
         return self.baseline is not None and self.baseline.vouched
 
+    @property
+    def set_by_owner(self) -> bool:
+        """A monitor's baseline is vouched for too, but holds no rows."""
+        return self.baseline is not None and self.baseline.vouched and len(self.baseline.rows) > 0
+
     def push(self, x: Floats, t: Sequence[float], rpm: float | None = None) -> list[Reading]:
         """Windows of `signal` that start at `t`. Gives a reading for each period that they end."""
         return [self._read(period) for period in self._periods.push(x, t, rpm)]
@@ -85,16 +90,16 @@ class MachineHealth:
         rows = self._known([*stored, *self._recent])
         rows = rows[self._is_healthy(rows["t"])]
         if len(rows) >= thresholds.RUN:
-            if changed or not self._is_owners():
+            if changed or not self.set_by_owner:
                 self._fit(rows, vouched=True)
                 self._assess_again()
-        elif changed and self._is_owners():
+        elif changed and self.set_by_owner:
             self._use(None)
             self._final, self.latest = False, None
 
     def adopt(self, baseline: Baseline | None) -> None:
         """Take a monitor's baseline, unless the owner has set one or an alarm would be lost."""
-        if baseline is None or self._is_owners() or (self.latest and self.latest.level != "none"):
+        if baseline is None or self.set_by_owner or (self.latest and self.latest.level != "none"):
             return
         if self.baseline is None or not np.array_equal(self.baseline.limits, baseline.limits):
             if baseline.signal != self.signal:
@@ -181,10 +186,6 @@ class MachineHealth:
 
     def _fit(self, rows: NDArray[np.void], vouched: bool) -> None:
         self._use(Baseline.fit(self.signal, thinned(rows, _FITTED), vouched=vouched))
-
-    def _is_owners(self) -> bool:
-        """A monitor's baseline is vouched for too, but holds no rows."""
-        return self.baseline is not None and self.baseline.vouched and len(self.baseline.rows) > 0
 
     def _is_healthy(self, t: Any) -> Any:
         inside = np.zeros_like(t, bool)

@@ -42,8 +42,8 @@ NEW_STATE_MARGIN = 6.0
 # The pattern's limit is this quantile of healthy rows that it was not fitted on, times a margin.
 PATTERN_QUANTILE, PATTERN_MARGIN = 0.99, 1.01
 PATTERN_ROWS = 20
-# A band in one window may be a knock, so it is allowed this many times the rise of a run.
-LONE_WINDOW = 2.0
+# A band in a single window is allowed this many times the rise that healthy knocks gave it.
+KNOCK_MARGIN = 1.5
 
 # With no owner's word, the baseline starts on a device's first periods and is final after these.
 FIRST_ROWS, FIRST_ROWS_AT_MOST = 20, 60
