@@ -1,10 +1,13 @@
 """What a stream yields at a time: the samples, and an account of what was left out."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from edgeda.firmware_bridge.samples import Samples
+
+if TYPE_CHECKING:
+    from edgeda.firmware_bridge.decoders.reports import Report, Request
 
 Reason = Literal["undecodable", "too large", "retained", "topic", "text"]
 
@@ -18,7 +21,8 @@ class Rejected(msgspec.Struct, frozen=True):
 
 
 class Batch(msgspec.Struct):
-    """Both lists are in order of arrival. A transport sets `device` on all its samples."""
+    """The lists are in order of arrival. A transport sets `device` on all its samples."""
 
     samples: list[Samples] = []
     rejected: list[Rejected] = []
+    reports: "list[Report | Request]" = []  # from sensors that classify by themselves

@@ -7,6 +7,7 @@ from edgeda.firmware_bridge.batch import Batch, Rejected
 from edgeda.firmware_bridge.decoders.frame import MAGIC, decode_frame, unwrap
 from edgeda.firmware_bridge.decoders.limits import MAX_SERIAL_FRAME
 from edgeda.firmware_bridge.decoders.lines import Lines
+from edgeda.firmware_bridge.decoders.reports import STARTS, decode_report
 from edgeda.firmware_bridge.decoders.stream_format import AS_SENT, StreamFormat
 
 # A COBS code, the frame's mark and a version. Noise at a reset must seldom look like this.
@@ -63,8 +64,9 @@ class ByteStream:
         else:
             self._lines.end()
             try:
-                samples = decode_frame(unwrap(held))
-                if len(samples.values):
+                if (frame := unwrap(held)).startswith(STARTS):
+                    batch.reports.append(decode_report(frame))
+                elif len((samples := decode_frame(frame)).values):
                     batch.samples.append(self._stream.complete(samples))
             except DecodeError as error:
                 batch.rejected.append(Rejected(None, "undecodable", str(error)))

@@ -13,6 +13,8 @@ DEFAULT_BROKER = "mqtt://127.0.0.1:1883"
 PASSWORD_VARIABLE = "EDGEDA_MQTT_PASSWORD"
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _EXAMPLE = "Write it as mqtt://HOST:1883, or mqtts://HOST:8883 for TLS."
+# OpenSSL's codes for a refused certificate. The last come from its strict checks.
+_WRONG_DATE, _WRONG_NAME, _NOT_STRICT = (9, 10), (62, 64), range(78, 95)
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Broker:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     keepalive: int = 15
+    ca_file: Path | None = None
 
     @property
     def url(self) -> str:
@@ -64,7 +67,23 @@ class Broker:
         if password_file and not username:
             raise UsageError("A password needs a user name.", "Pass --username.")
         tls = _tls(ca_file, cert_file, key_file) if parts.scheme == "mqtts" else None
-        return cls(host, port, tls, username, _password(password_file), keepalive)
+        return cls(host, port, tls, username, _password(password_file), keepalive, ca_file)
+
+    def advice(self, error: ssl.SSLCertVerificationError) -> str:
+        """What to do about a certificate that was refused."""
+        if error.verify_code in _WRONG_DATE:
+            return "Check this machine's clock, or renew the certificate."
+        if error.verify_code in _WRONG_NAME:
+            return f"Connect by a name in it, or add {self.host} to its subjectAltName."
+        if error.verify_code in _NOT_STRICT:
+            return (
+                "Python 3.13 and later refuse certificates that lack keyUsage or key identifiers, "
+                "as those from Mosquitto's own recipe do. Make new ones with "
+                "examples/mosquitto/make-certificates.sh."
+            )
+        if self.ca_file:
+            return f"Its certificate was not signed by the authority in {self.ca_file}."
+        return "Pass the certificate of its authority with --ca-file."
 
 
 def _password(path: Path | None) -> str | None:

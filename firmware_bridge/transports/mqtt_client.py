@@ -1,82 +1,66 @@
 """An MQTT client that never blocks its caller and outlives its broker."""
 
+import math
 import secrets
 import ssl
-import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
-
-import paho.mqtt.client as paho
-from paho.mqtt.enums import CallbackAPIVersion
-from paho.mqtt.reasoncodes import ReasonCode
 
 from edgeda.core.errors import TransportError
 from edgeda.firmware_bridge.transports.base import Outage, log, wait
-from edgeda.firmware_bridge.transports.broker import PASSWORD_VARIABLE, Broker
-from edgeda.firmware_bridge.transports.wire import Message, Wire, publish_packet
+from edgeda.firmware_bridge.transports.broker import Broker
+from edgeda.firmware_bridge.transports.mqtt_link import MAX_IN_FLIGHT, Link, Message
+from edgeda.firmware_bridge.transports.mqtt_outbox import Outbox
+from edgeda.firmware_bridge.transports.mqtt_session import KeptSession
 
 MAX_QUEUED_BYTES = 8 << 20
-MAX_UNCONFIRMED = 1000
-# paho numbers its one SUBSCRIBE from 1.
-_FIRST_ID, _LAST_ID = 256, 65535
-_DUPLICATE = 0x08
-
-
-class _Session(paho.Client):
-    """One connection. Its callbacks only take notes, so none of them can fail."""
-
-    wire: Wire
-    accepted: ReasonCode | None = None
-    granted: list[ReasonCode] | None = None
-
-    def _create_socket(self) -> Wire:
-        link: Any = super()._create_socket()
-        self.wire = Wire(link)
-        return self.wire
-
-
-def _note_connack(session: Any, _data: Any, _flags: Any, code: ReasonCode, _more: Any) -> None:
-    session.accepted = code
-
-
-def _note_suback(session: Any, _data: Any, _id: int, codes: list[ReasonCode], _more: Any) -> None:
-    session.granted = codes
+MAX_UNCONFIRMED = MAX_IN_FLIGHT
+# Whoever loses a name to us is back for it within this time, and so many times show a rival.
+RIVAL_SECONDS, RIVAL_TAKEOVERS = 3.0, 3
+# Behind a login, a topic's QoS 0 message goes at QoS 1 this often, to hear whether it is allowed.
+RECHECK_SECONDS = 60.0
 
 
 class MqttClient:
     """Use it from one thread, and call `receive` at least once a second.
 
-    With a `client_id` the broker keeps the session, and the messages for it, while we are away.
     `status_topic` holds `online` once subscribed, and otherwise `offline`.
+
+    With a `session` the broker keeps the messages for us while we are away, and we publish on a
+    second link, in MQTT 5. Only that version tells when an ACL drops a message, but paho takes
+    twice as long to receive in it. That link also opens first, so a gateway with our name shows
+    itself there, before any sample can go to the wrong one.
     """
 
     def __init__(
         self,
         broker: Broker,
         subscriptions: Sequence[str] = (),
-        client_id: str | None = None,
+        session: KeptSession | None = None,
         status_topic: str | None = None,
     ) -> None:
         self.broker = broker
         self.connected = False
         self.connections = 0
         self.dropped = 0
+        self.unknown_subscriptions = False  # whether the session may hold some that we did not make
         self._subscriptions = list(subscriptions)
-        self._client_id = client_id
+        self._session = session
         self._status_topic = status_topic
         self._outage = Outage(broker.url, longest_pause=2.0)
-        self._dialling: Future[_Session] | None = None
-        self._session: _Session | None = None
-        self._subscribing = False
-        self._next_check = 0.0
-        self._last_id = _LAST_ID
-        self._unconfirmed: dict[int, bytes] = {}
-        self._unconfirmed_bytes = 0
-        self._status_id: int | None = None
-        self._confirmed: list[int] = []
+        self._outbox = Outbox()
+        self._link: Link | None = None
+        self._dialling: Future[Link] | None = None
+        self._outlet: Link | None = None
+        self._outlet_dialling: Future[Link] | None = None
+        self._want_outlet()
+        self._outlet_pause = 0.0
+        self._takeovers = 0
+        self._checks = bool(session and (broker.username or broker.tls))
+        self._checked: set[str] = set()
+        self._recheck_at = 0.0
         self._early: list[Message] = []
 
     @property
@@ -85,18 +69,33 @@ class MqttClient:
         return self._outage.problem
 
     @property
+    def refused(self) -> list[str]:
+        """The topics on which the broker turned down our last message."""
+        return list(self._outbox.refused)
+
+    @property
+    def hears_refusals(self) -> bool:
+        return self._outlet is not None
+
+    @property
     def unsent(self) -> int:
         """Bytes that are queued, or sent and not yet confirmed."""
-        queued = len(self._session.wire.outgoing) if self._session else 0
-        return max(queued, self._unconfirmed_bytes)
+        link = self._outlet or self._link
+        return max(link.unwritten if link else 0, self._outbox.size)
 
     def fileno(self) -> int | None:
-        return self._session.wire.fileno() if self._session else None
+        return self._link.fileno() if self._link else None
 
     def patience(self) -> float:
-        if self._session:
-            return 0.002 if self._session.wire.outgoing else 1.0
-        return 0.01 if self._dialling else self._outage.time_to_retry()
+        link, outlet = self._link, self._outlet
+        if link is None:
+            opening = self._dialling or self._outlet_dialling or outlet
+            return 0.005 if opening else self._outage.time_to_retry()
+        if link.busy or (outlet and (outlet.busy or self._outbox.queued)):
+            return 0.002
+        if self._outlet_dialling or (outlet and self._outbox.in_flight):
+            return 0.02
+        return 0.25 if outlet else min(1.0, max(0.005, self._outlet_due - time.monotonic()))
 
     def connect(self, timeout: float = 10.0) -> None:
         """Wait for the first connection, for commands that are of no use without one."""
@@ -109,27 +108,34 @@ class MqttClient:
 
     def receive(self) -> list[Message]:
         """The messages that have arrived, already acknowledged."""
-        session = self._session or self._dial()
         messages, self._early = self._early, []
-        if session is None:
-            return messages
-        try:
-            messages += session.wire.fill()
-            self._tend(session)
-            session.wire.flush()
-        except OSError as error:
-            self._fail(error)
+        if self._session:
+            self._tend_outlet(self._session)
+        if link := self._link or self._dial():
+            try:
+                link.read()
+                if not self.connected:
+                    self._shake_hands(link)
+            except OSError as error:
+                self._fail(error)
+            messages += link.messages
+            link.messages.clear()
+            self.flush()
         return messages
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> bool:
         """Queue a QoS 0 message for `flush`. Offline or with a full queue, it is dropped."""
-        session = self._session
-        # A kept session's messages come before the subscription is confirmed, and get answers.
-        accepted = session and session.accepted is not None
-        if not (accepted and session) or len(session.wire.outgoing) > MAX_QUEUED_BYTES:
+        link = self._outlet or self._link
+        if link is None or link.unwritten >= MAX_QUEUED_BYTES:
             self.dropped += 1
             return False
-        session.wire.outgoing += publish_packet(topic, payload, retain)
+        outbox = self._outbox
+        if self._checks and topic not in self._checked and len(outbox) < link.window:
+            self._checked.add(topic)
+            outbox.add(topic, payload, retain, wanted=False)
+            outbox.send(link)
+        else:
+            link.publish(topic, payload, 0, retain)
         return True
 
     def publish_confirmed(self, topic: str, payload: bytes, retain: bool = False) -> int | None:
@@ -137,165 +143,178 @@ class MqttClient:
 
         None means that it was not taken: we are offline, or too much is unconfirmed.
         """
-        full = len(self._unconfirmed) >= MAX_UNCONFIRMED or self.unsent > MAX_QUEUED_BYTES
-        if full or not (self.connected and self._session):
+        link = self._outlet or self._link
+        full = len(self._outbox) >= MAX_UNCONFIRMED or self.unsent > MAX_QUEUED_BYTES
+        if full or not (self.connected and link):
             return None
-        return self._send_confirmed(self._session, topic, payload, retain)
+        ticket = self._outbox.add(topic, payload, retain)
+        self._outbox.send(link)
+        return ticket
+
+    def ask_permission(self, topic: str, payload: bytes) -> None:
+        """Publish only to see whether `topic` then shows in `refused`."""
+        self._outbox.add(topic, payload, False, wanted=False)
 
     def confirmed(self) -> list[int]:
         """The ids that the broker has confirmed since the last call."""
-        ids, self._confirmed = self._confirmed, []
+        ids = list(self._outbox.confirmed)
+        self._outbox.confirmed.clear()
         return ids
 
+    def unsubscribe(self, filters: Sequence[str]) -> None:
+        """Take these from the session, unless they are our subscriptions."""
+        if self._link:
+            self._link.unsubscribe([f for f in filters if f not in self._subscriptions])
+
     def flush(self) -> None:
+        if (link := self._link) is None:
+            return
+        self._outbox.send(self._outlet or link)
         try:
-            if self._session:
-                self._session.wire.flush()
+            link.write()
         except OSError as error:
             self._fail(error)
+        try:
+            if self._outlet:
+                self._outlet.write()
+        except OSError as error:
+            self._lose_outlet(error)
 
     def close(self, timeout: float = 2.0) -> None:
         """Send what is queued and take leave. What arrives meanwhile stays with the broker."""
-        if self._dialling:
-            self._dialling.add_done_callback(_hang_up)
-        session, self._session, self._dialling = self._session, None, None
-        if session is None:
-            return
+        _hang_up(self._dialling)
+        _hang_up(self._outlet_dialling)
+        links = [link for link in (self._outlet, self._link) if link]
         deadline = time.monotonic() + timeout
         with suppress(OSError):
             if self.connected:
-                self._announce(session, b"offline")
-                while self._unconfirmed or session.wire.outgoing:
-                    self._drain(session, deadline)
-                session.disconnect()
-                # Closing first, with input unread, could reset the link and lose the last writes.
-                while True:
-                    self._drain(session, deadline)
+                links[-1].stop_acknowledging()
+                self._announce(b"offline")
+                while time.monotonic() < deadline:
+                    links[0].read()
+                    self._outbox.send(links[0])
+                    for link in links:
+                        link.write()
+                    if not (self._outbox or any(link.busy for link in links)):
+                        break
+                    wait([], 0.01, [links[0].fileno()])
+                for link in links:
+                    link.leave(deadline)
+        for link in links:
+            link.close()
+        self._link = self._outlet = self._dialling = self._outlet_dialling = None
         self.connected = False
-        session.wire.release()
 
-    def _drain(self, session: _Session, deadline: float) -> None:
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        session.wire.flush()
-        wait([], 0.01, [session.wire.fileno()])
-        session.wire.fill(acknowledge=False)
-        self._take_confirmations(session.wire)
-
-    def _dial(self) -> _Session | None:
-        """Names, TCP and TLS can take seconds, so they get a thread until the link is open."""
+    def _dial(self) -> Link | None:
         if self._dialling is None:
-            if self._outage.time_to_retry() <= 0:
-                self._dialling = Future()
-                threading.Thread(target=self._open, args=[self._dialling], daemon=True).start()
+            if self._outage.time_to_retry() <= 0 and not self._may_have_rival():
+                session = self._session
+                name = session.name if session else f"edgeda-{secrets.token_hex(6)}"
+                link = Link(name, kept=session is not None, mqtt5=False)
+                self._dialling = link.dial(self.broker, self._status_topic)
         elif self._dialling.done():
             dialled, self._dialling = self._dialling, None
             try:
-                self._session = dialled.result()
+                self._link = dialled.result()
             except OSError as error:
                 self._fail(error)
-        return self._session
+            else:
+                self._subscribe(self._link)
+        return self._link
 
-    def _open(self, result: Future[_Session]) -> None:
-        try:
-            broker = self.broker
-            name = self._client_id or f"edgeda-{secrets.token_hex(6)}"
-            session = _Session(
-                CallbackAPIVersion.VERSION2,
-                name,
-                clean_session=self._client_id is None,
-                reconnect_on_failure=False,
-            )
-            session.on_connect, session.on_subscribe = _note_connack, _note_suback
-            if broker.tls:
-                session.tls_set_context(broker.tls)
-            if broker.username:
-                session.username_pw_set(broker.username, broker.password)
-            if self._status_topic:
-                session.will_set(self._status_topic, b"offline", qos=1, retain=True)
-            session.connect(broker.host, broker.port, broker.keepalive)
-            result.set_result(session)
-        except BaseException as error:
-            result.set_exception(error)
+    def _may_have_rival(self) -> bool:
+        """Our name was in use a moment ago: by a rival, or by ourselves before a power cut."""
+        if self._outlet is None:
+            return self._outlet_due < time.monotonic() + RIVAL_SECONDS
+        young = time.monotonic() - self._outlet.opened < RIVAL_SECONDS
+        return self._outlet.resumed and young and not self.connections
 
-    def _tend(self, session: _Session) -> None:
-        wire, now = session.wire, time.monotonic()
-        if check := now > self._next_check:
-            self._next_check = now + 0.25
-            wire.vouch()
-        while wire.for_paho and session.socket():
-            session.loop_read()
-        if wire.acknowledged:
-            self._take_confirmations(wire)
-        if not self.connected:
-            self._shake_hands(session)
-        if check:
-            session.loop_misc()
-        if session.socket() is None:
-            raise TimeoutError("it stopped answering")
-
-    def _shake_hands(self, session: _Session) -> None:
-        if session.accepted is None:
-            return
-        if session.accepted.is_failure:
-            raise PermissionError(
-                f"it refused us ({session.accepted}). Check --username, and "
-                f"{PASSWORD_VARIABLE} or --password-file"
-            )
+    def _subscribe(self, link: Link) -> None:
         if self._subscriptions:
-            if not self._subscribing:
-                self._subscribing = True
-                session.subscribe([(topic, 1) for topic in self._subscriptions])
-            if session.granted is None:
+            link.subscribe(self._subscriptions)
+        if self._session and link.resumed:
+            self.unknown_subscriptions |= self._session.filters is None
+            self.unsubscribe(self._session.filters or ())
+
+    def _shake_hands(self, link: Link) -> None:
+        if self._subscriptions:
+            if link.granted is None:
                 return
-            answers = zip(self._subscriptions, session.granted, strict=False)
+            answers = zip(self._subscriptions, link.granted, strict=False)
             refused = ", ".join(topic for topic, code in answers if code.is_failure)
-            if all(code.is_failure for code in session.granted):
+            if all(code.is_failure for code in link.granted):
                 raise PermissionError(f"it refused a subscription to {refused}. Check its ACL")
             if refused:
                 log.warning("%s refused a subscription to %s.", self.broker.url, refused)
+        if self._session:
+            self._session.subscribed(self._subscriptions)
+            self._want_outlet()
         self.connected = True
         self.connections += 1
         self._outage.ended()
-        for packet in self._unconfirmed.values():
-            session.wire.outgoing += bytes([packet[0] | _DUPLICATE]) + packet[1:]
-        self._announce(session, b"online")
+        self._announce(b"online")
 
-    def _announce(self, session: _Session, status: bytes) -> None:
+    def _announce(self, status: bytes) -> None:
         if self._status_topic:
-            self._settle(self._status_id)
-            self._status_id = self._send_confirmed(session, self._status_topic, status, True)
+            self._outbox.add(self._status_topic, status, True, wanted=False)
 
-    def _send_confirmed(self, session: _Session, topic: str, payload: bytes, retain: bool) -> int:
-        while True:
-            self._last_id = self._last_id + 1 if self._last_id < _LAST_ID else _FIRST_ID
-            if self._last_id not in self._unconfirmed:
-                break
-        packet = publish_packet(topic, payload, retain, self._last_id)
-        self._unconfirmed[self._last_id] = packet
-        self._unconfirmed_bytes += len(packet)
-        session.wire.outgoing += packet
-        return self._last_id
+    def _want_outlet(self) -> None:
+        self._outlet_due = 0.0 if self._session and not self._session.one_link else math.inf
 
-    def _take_confirmations(self, wire: Wire) -> None:
-        for packet_id in wire.acknowledged:
-            if self._settle(packet_id) and packet_id != self._status_id:
-                self._confirmed.append(packet_id)
-            if packet_id == self._status_id:
-                self._status_id = None
-        wire.acknowledged.clear()
-        # A caller that never asks must not make this grow.
-        del self._confirmed[:-_LAST_ID]
+    def _tend_outlet(self, session: KeptSession) -> None:
+        now = time.monotonic()
+        if now > self._recheck_at:
+            self._recheck_at = now + RECHECK_SECONDS
+            self._checked.clear()
+        try:
+            if self._outlet:
+                self._outlet.read()
+                self._outlet.messages.clear()
+                self._outlet.write()
+            elif self._outlet_dialling is None:
+                if now >= self._outlet_due and self._outage.time_to_retry() <= 0:
+                    outlet = Link(session.name.replace("-", "_"), kept=False, mqtt5=True)
+                    self._outlet_dialling = outlet.dial(self.broker)
+            elif self._outlet_dialling.done():
+                dialled, self._outlet_dialling = self._outlet_dialling, None
+                self._outlet = dialled.result()
+                self._outlet.stop_acknowledging()
+        except OSError as error:
+            self._lose_outlet(error)
 
-    def _settle(self, packet_id: int | None) -> bool:
-        packet = self._unconfirmed.pop(packet_id or 0, b"")
-        self._unconfirmed_bytes -= len(packet)
-        return bool(packet)
+    def _lose_outlet(self, error: OSError) -> None:
+        """The other link carries everything meanwhile, and says what is wrong with the broker."""
+        outlet, self._outlet, now = self._outlet, None, time.monotonic()
+        if outlet is None:
+            self._outlet_due = now + RECHECK_SECONDS
+            return
+        outlet.close()
+        young = now - outlet.opened < RIVAL_SECONDS
+        self._outlet_pause = min(2 * self._outlet_pause, 2.0) if young else 0.0
+        self._outlet_due = now + self._outlet_pause
+        self._outlet_pause = max(self._outlet_pause, 0.02)
+        if self._link is None and self._dialling is None:
+            self._count_takeover(outlet, error)
+
+    def _count_takeover(self, link: Link, error: OSError) -> None:
+        """A broker closes a connection, with no reason given, when another takes its name."""
+        young = time.monotonic() - link.opened < RIVAL_SECONDS
+        taken = young and link.resumed and isinstance(error, ConnectionResetError)
+        self._takeovers = self._takeovers + 1 if taken else 0
+        session = self._session
+        if session and self._takeovers >= RIVAL_TAKEOVERS and not session.one_link:
+            self._takeovers = 0
+            session.give_way()
+            _hang_up(self._outlet_dialling)
+            if self._outlet:
+                self._outlet.close()
+            self._outlet = self._outlet_dialling = None
+            self._want_outlet()
 
     def _fail(self, error: OSError) -> None:
         cause, url = error.strerror or str(error), self.broker.url
         if isinstance(error, ssl.SSLCertVerificationError):
-            advice = "Pass the certificate of its authority with --ca-file."
+            advice = self.broker.advice(error)
             self._outage.failed(f"Cannot trust {url}: {error.verify_message}. {advice}", "trust")
         elif isinstance(error, PermissionError | ssl.SSLError) and not self.connected:
             self._outage.failed(f"Cannot use the broker at {url}: {cause}.", "refused")
@@ -304,11 +323,15 @@ class MqttClient:
         else:
             advice = "Start it, or check --broker."
             self._outage.failed(f"Cannot reach the broker at {url}: {cause}. {advice}")
-        if self._session:
-            self._session.wire.release()
-        self._session, self.connected, self._subscribing = None, False, False
+        link, self._link, self.connected = self._link, None, False
+        self._want_outlet()
+        if link:
+            link.close()
+            self._count_takeover(link, error)
+        else:
+            self._takeovers = 0
 
 
-def _hang_up(dialled: Future[_Session]) -> None:
-    if dialled.exception() is None:
-        dialled.result().wire.release()
+def _hang_up(dialling: Future[Link] | None) -> None:
+    if dialling:
+        dialling.add_done_callback(lambda done: done.exception() or done.result().close())

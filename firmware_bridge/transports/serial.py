@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import serial
@@ -26,6 +27,7 @@ else:
 
 DEFAULT_BAUD = 115200
 _READ_SIZE = 64 << 10
+_WRITE_SECONDS = 0.05
 # If a board is in the middle of a line when the port opens, the rest comes within this time.
 _SETTLE = 0.03
 # Bytes without one sample among them, before the baud rate is suspected.
@@ -49,10 +51,10 @@ def list_ports() -> list[tuple[str, str]]:
     ]
 
 
-def open_port(path: str, baud: int) -> serial.Serial:
+def open_port(path: str, baud: int, write_timeout: float | None = None) -> serial.Serial:
     """Open `path` for ourselves alone. Reading it never waits."""
     try:
-        return serial.Serial(path, baud, timeout=0, exclusive=True)
+        return serial.Serial(path, baud, timeout=0, write_timeout=write_timeout, exclusive=True)
     except (ValueError, OverflowError):
         raise UsageError(f"{path} cannot run at {baud} baud.", "Check --baud.") from None
     except (OSError, SettingsError) as error:
@@ -120,6 +122,12 @@ class SerialTransport:
         if port:
             port.close()
 
+    def write(self, data: bytes) -> None:
+        """Send what the port takes at once. A board asks again for what it misses."""
+        if self._port:
+            with suppress(OSError):
+                self._port.write(data)
+
     def read(self) -> Batch:
         if self._port is None:
             if self._outage.time_to_retry() <= 0:
@@ -142,6 +150,8 @@ class SerialTransport:
             samples.device = self.device
             if self._restart:
                 samples.restart, self._restart = True, False
+        for report in batch.reports:
+            report.device = self.device
         if batch.rejected:
             batch.rejected = [Rejected(self.device, r.reason, r.detail) for r in batch.rejected]
         batch.samples = self._unclocked.push(batch.samples, now)
@@ -149,7 +159,7 @@ class SerialTransport:
 
     def _open(self, required: bool = False) -> None:
         try:
-            self._port = open_port(self.name, self._baud)
+            self._port = open_port(self.name, self._baud, _WRITE_SECONDS)
             time.sleep(_SETTLE)
             torn = self._port.in_waiting > 0
         except TransportError as error:
@@ -171,7 +181,7 @@ class SerialTransport:
         """Say once, if a port gives nothing but noise from the start, what is likely wrong."""
         if batch.rejected:
             self._last_refusal = batch.rejected[-1].detail
-        if batch.samples:
+        if batch.samples or batch.reports:
             self._barren_bytes = _PATIENCE_BYTES
         elif self._barren_bytes < _PATIENCE_BYTES <= self._barren_bytes + size:
             log.warning(

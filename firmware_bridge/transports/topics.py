@@ -1,6 +1,8 @@
 """Topic patterns, which say where in a topic the device's id is."""
 
+import itertools
 import re
+from collections.abc import Iterable
 from urllib.parse import quote
 
 from edgeda.core.errors import DecodeError, UsageError
@@ -9,6 +11,7 @@ from edgeda.firmware_bridge.decoders.limits import MAX_NAME
 SAMPLES_TOPIC = "edgeda/{device}/samples"
 DEFAULT_TOPICS = (SAMPLES_TOPIC, "sensor-logger")
 _DEVICE = "{device}"
+_USUAL_LEVELS = 7
 
 
 class TopicPattern:
@@ -34,6 +37,40 @@ class TopicPattern:
         """The device's id, "" if the pattern has no place for one, or None if it is no match."""
         match = self._regex.fullmatch("/" + topic)
         return ".".join(match.groups()) if match else None
+
+
+def without_overlap(filters: Iterable[str]) -> list[str]:
+    """Filters that match all that these do, but no topic twice: brokers may send it for each."""
+    kept: list[str] = []
+    for new in filters:
+        while old := next((old for old in kept if _widened(old, new)), None):
+            kept.remove(old)
+            new = _widened(old, new) or new
+        kept.append(new)
+    return kept
+
+
+def _widened(first: str, second: str) -> str | None:
+    """The narrowest filter that covers both, if some topic matches both."""
+    levels = []
+    for one, other in itertools.zip_longest(first.split("/"), second.split("/")):
+        if "#" in (one, other):
+            return "/".join([*levels, "#"])
+        if None in (one, other) or (one != other and "+" not in (one, other)):
+            return None
+        levels.append(one if one == other else "+")
+    return "/".join(levels)
+
+
+def filters_matching(topic: str) -> list[str]:
+    """Every filter that could have brought `topic`, if it has no more levels than is usual."""
+    levels = topic.split("/")
+    if len(levels) > _USUAL_LEVELS:
+        return [topic]
+    choices = [(level, "+") for level in levels]
+    whole = list(itertools.product(*choices))
+    starts = {form[:depth] for form in whole for depth in range(len(levels) + 1)}
+    return ["/".join(form) for form in (*whole, *((*start, "#") for start in sorted(starts)))]
 
 
 def device_id(name: str) -> str:

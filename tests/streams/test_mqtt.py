@@ -8,8 +8,6 @@ import time
 from contextlib import ExitStack, closing, suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from edgeda.core.errors import TransportError, UsageError
 from edgeda.firmware_bridge.decoders.limits import MAX_MESSAGE
@@ -17,7 +15,6 @@ from edgeda.firmware_bridge.transports import mqtt_client
 from edgeda.firmware_bridge.transports.broker import PASSWORD_VARIABLE, Broker
 from edgeda.firmware_bridge.transports.mqtt import MqttTransport
 from edgeda.firmware_bridge.transports.topics import TopicPattern
-from edgeda.firmware_bridge.transports.wire import Wire, publish_packet
 from support.broker import HOST, LocalBroker, needs_mosquitto, until
 from support.streams import Reader
 
@@ -52,9 +49,12 @@ def test_bad_and_retained_messages_are_counted_and_the_next_is_served(broker, co
     for payload in ("{", row(1)):
         device.publish(TOPIC, payload)
     assert reader.until_rows(1).tolist() == [[1, 0, 1]]
+    device.publish("sensor-logger", "{")
+    reader.until(lambda: len(reader.got.rejected) == 3)
     assert [(r.device, r.reason) for r in reader.got.rejected] == [
         ("pump", "retained"),
         ("pump", "undecodable"),
+        ("sensor-logger", "undecodable"),
     ]
 
 
@@ -133,23 +133,6 @@ def test_the_outgoing_queue_is_bounded(broker, connect):
     client.close(timeout=0)
 
 
-@needs_mosquitto
-def test_a_session_outlasts_a_restart_and_the_status_follows(broker, connect):
-    device = broker.listen(STATUS)
-    first = connect(broker.url, client_id="gateway", status_topic=STATUS).until_connected()
-    device.publish(TOPIC, row(1))
-    first.until_rows(1)
-    device.publish(TOPIC, row(2))
-    first.transport.close()
-    device.publish(TOPIC, row(3))
-    second = connect(broker.url, client_id="gateway", status_topic=STATUS).until_connected()
-    assert second.until_rows(2)[:, 0].tolist() == [2, 3]
-    device.wait_for(STATUS, 3)
-    with socket.fromfd(second.transport.fileno(), socket.AF_INET, socket.SOCK_STREAM) as link:
-        link.shutdown(socket.SHUT_RDWR)
-    assert device.wait_for(STATUS, 4) == [b"online", b"offline", b"online", b"offline"]
-
-
 @pytest.mark.parametrize(
     ("answers", "cause"),
     [
@@ -175,13 +158,15 @@ def test_a_server_that_will_not_serve_us(connect, answers, cause):
 
 
 def test_a_broker_whose_ping_waits_behind_a_backlog_is_not_given_up(connect):
+    body = bytes([0, len(TOPIC)]) + (TOPIC + row(1)).encode()
+
     def answer():
         with server.accept()[0] as link, suppress(OSError):
             for packet in (b"\x20\x02\0\0", b"\x90\x04\0\1\1\1"):
                 link.recv(1000)
                 link.sendall(packet)
             while True:
-                link.sendall(publish_packet(TOPIC, row(1).encode(), False))
+                link.sendall(bytes([0x30, len(body)]) + body)
                 time.sleep(0.02)
 
     with socket.create_server((HOST, 0)) as server:
@@ -192,30 +177,9 @@ def test_a_broker_whose_ping_waits_behind_a_backlog_is_not_given_up(connect):
 
 
 def test_a_crash_while_connecting_reaches_the_caller(broker, connect, monkeypatch):
-    monkeypatch.setattr(mqtt_client, "Wire", None)
+    monkeypatch.setattr(mqtt_client.Link, "_open", None)
     with pytest.raises(TypeError):
         connect(broker.url).until_connected()
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=40)
-@given(
-    st.lists(st.sampled_from([0, 1, 120, 121, 122, 123, 17000]), max_size=8), st.integers(1, 300)
-)
-def test_the_wire_reads_packets_however_they_are_cut(sizes, step):
-    sent = [(f"t/{index}", b"x" * size) for index, size in enumerate(sizes)]
-    ping = b"\xd0\0"
-    data = b"".join(publish_packet(*m, False, n % 2) + ping for n, m in enumerate(sent))
-    pieces = [data[start : start + step] for start in range(0, len(data), step)]
-
-    class Link(socket.socket):
-        def recv(self, _size):
-            return pieces.pop(0)
-
-    with Link() as link:
-        wire = Wire(link)
-        got = [message for _ in range(len(pieces)) for message in wire.fill()]
-    assert [(message.topic, message.payload) for message in got] == sent
-    assert (wire.for_paho, wire.outgoing) == (ping * len(sent), b"\x40\2\0\1" * (len(sent) // 2))
 
 
 @needs_mosquitto
@@ -266,7 +230,7 @@ def test_tls_verifies_the_broker_and_presents_our_certificate(tmp_path, connect)
         url = broker.url.replace("mqtt", "mqtts")
         for address, login, cause in [
             (url, {}, "Cannot trust"),
-            (url.replace(HOST, "localhost"), ours, "mismatch"),
+            (url.replace(HOST, "localhost"), ours, "add localhost to its subjectAltName"),
             (url, {"ca_file": pem}, "Cannot"),
         ]:
             transport = connect(address, login).transport

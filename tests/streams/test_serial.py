@@ -1,7 +1,9 @@
 import errno
+import re
 import threading
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,8 +39,8 @@ def test_a_board_is_awaited_and_survives_being_replugged(pty, caplog):
 
 
 def test_a_line_that_was_under_way_when_the_port_opened_is_dropped(pty, monkeypatch):
-    def open_in_mid_line(path, baud):
-        port = open_port(path, baud)
+    def open_in_mid_line(*settings):
+        port = open_port(*settings)
         pty.write(b"75,2,3\n" + LINES)
         while not port.in_waiting:
             time.sleep(0.01)
@@ -121,3 +123,11 @@ def test_a_stall_after_reset_does_not_lower_the_rate(stall):
 def test_a_backlog_has_no_rate(caplog):
     assert set(measured(paced(5000, rows=100))) == {None}
     assert "--rate" in caplog.text
+
+
+def test_the_example_service_shuts_out_no_port():
+    unit = (Path(__file__).parents[2] / "examples/systemd/edgeda.service").read_text()
+    settings = dict(re.findall(r"(?m)^(\w+)=(.*)", unit))
+    assert settings["SupplementaryGroups"] == "dialout"
+    # Each of these makes systemd allow only the devices on a list.
+    assert not settings.keys() & {"DeviceAllow", "DevicePolicy", "PrivateDevices", "ProtectClock"}

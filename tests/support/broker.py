@@ -2,12 +2,14 @@
 
 import getpass
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import paho.mqtt.client as paho
 import pytest
@@ -17,6 +19,8 @@ from edgeda.firmware_bridge.transports.embedded import HOST, EmbeddedBroker, fre
 MOSQUITTO = shutil.which(
     "mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin"
 )
+EXAMPLE = Path(__file__).parents[2] / "examples" / "mosquitto"
+PASSWORD = "correct-horse-battery"
 needs_mosquitto = pytest.mark.skipif(MOSQUITTO is None, reason="Mosquitto is not installed")
 DEADLINE = 60
 
@@ -74,9 +78,12 @@ class LocalBroker:
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
 
-    def listen(self, *topics):
+    def reload(self):
+        self.process.send_signal(signal.SIGHUP)
+
+    def listen(self, *topics, user=None):
         """A `Listener` that is closed with the broker."""
-        self._listeners.append(Listener(self, *topics))
+        self._listeners.append(Listener(self, *topics, user=user))
         return self._listeners[-1]
 
     def __enter__(self):
@@ -89,14 +96,32 @@ class LocalBroker:
         self.stop()
 
 
+def example_broker(folder, users=("gateway", "worker", "dashboard", "pump")):
+    """Mosquitto as in examples/, on loopback. All have `PASSWORD`; `tls_url` needs `ca_file`."""
+    script = EXAMPLE / "make-certificates.sh"
+    subprocess.run(["sh", script, "localhost", HOST], cwd=folder, check=True, capture_output=True)
+    (folder / "passwords").write_text("".join(f"{user}:{PASSWORD}\n" for user in users))
+    subprocess.run(["mosquitto_passwd", "-U", folder / "passwords"], check=True)
+    shutil.copy(EXAMPLE / "acl", folder)
+    tls_port = free_port()
+    text = re.sub(r"/etc/mosquitto(/certs)?", str(folder), (EXAMPLE / "edgeda.conf").read_text())
+    text = re.sub(r"(?m)^listener 1883.*", "", text)
+    text = text.replace("listener 8883", f"listener {tls_port} {HOST}")
+    broker = LocalBroker(folder, [f"persistence_location {folder}/", text])
+    broker.tls_url, broker.ca_file = f"mqtts://{HOST}:{tls_port}", folder / "ca.pem"
+    return broker
+
+
 class Listener:
     """Plain paho, as any other program would use it. It also publishes, and it reconnects."""
 
-    def __init__(self, broker, *topics):
+    def __init__(self, broker, *topics, user=None):
         self.messages = []
         self._topics = [(topic, 1) for topic in topics]
         self._ready = threading.Event()
         self.client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+        if user:
+            self.client.username_pw_set(user, PASSWORD)
         self.client.reconnect_delay_set(0.05, 0.2)
         self.client.on_connect = self._subscribe
         self.client.on_subscribe = lambda *_: self._ready.set()

@@ -11,15 +11,18 @@ class Reader:
 
     def __init__(self, transport):
         self.transport = transport
+        self.beside = []  # other readers, which go on while this one is waited for
         self.got = Batch()
 
     def until(self, condition):
         def step():
             for _ in range(50):
-                wait([self.transport], 0.002)
-                batch = self.transport.read()
-                self.got.samples += batch.samples
-                self.got.rejected += batch.rejected
+                readers = [self, *self.beside]
+                wait([reader.transport for reader in readers], 0.002)
+                for reader in readers:
+                    batch = reader.transport.read()
+                    reader.got.samples += batch.samples
+                    reader.got.rejected += batch.rejected
                 if condition():
                     return True
             return False
