@@ -18,6 +18,9 @@ _STAMP_JITTER = 0.1  # seconds forgiven when `seq` shows that nothing is missing
 _MIN_STEPS, _MAX_STEPS = 3, 4096
 _COARSE_SPAN = 10.0
 _AGREEING_SPANS = 3
+# A clock whose messages come less early than this share of their length shows each lost one.
+_PUNCTUAL = 0.4
+_JITTER_MEMORY, _LAG_MEMORY = 0.99, 0.999  # what is left of each after one more message
 
 
 def gap_seconds(signal: Signal) -> float:
@@ -60,9 +63,15 @@ class Spans:
         """The span's rate; `assumed` unless it clearly differs from that."""
         if self._elapsed <= 0 or abs(self.rows / self._elapsed / assumed - 1) <= tolerance:
             return assumed
-        if whole_seconds(*self._seconds) and len(set(self._seconds)) > 1:
+        if coarse := whole_seconds(*self._seconds) and len(set(self._seconds)) > 1:
             tolerance += 1 / self._elapsed
-        pace = measure_rate(np.array(self._seconds), np.array(self._rows))
+        seconds, rows = np.array(self._seconds), np.array(self._rows)
+        # Steps that are all whole multiples of the usual one have lost messages in them.
+        lengths = seconds / (rows * (np.median(seconds / rows) or np.inf))
+        whole = np.maximum(np.rint(lengths), 1)
+        if not coarse and np.mean(np.abs(lengths - whole) < 0.3) > 0.9:
+            rows = rows * whole.astype(np.int64)
+        pace = measure_rate(seconds, rows)
         differs = pace and abs(pace.rate / assumed - 1) > tolerance
         return float(f"{pace.rate:.5g}") if pace and differs else assumed
 
@@ -76,14 +85,29 @@ class Spans:
 class Clock:
     """Follows one stream's time. `next_t` is when its next row is due."""
 
-    __slots__ = ("_hole", "_meter", "_since", "_span", "gap", "last_rows", "last_t", "next_t")
+    __slots__ = (
+        "_early",
+        "_hole",
+        "_lag",
+        "_meter",
+        "_noted",
+        "_since",
+        "_span",
+        "gap",
+        "last_rows",
+        "last_t",
+        "next_t",
+    )
 
     def __init__(self, signal: Signal) -> None:
         self.gap = gap_seconds(signal)
         self._span = signal.window / signal.rate
         self._hole = (0.0, 0.0)
         self._meter: Spans | None = None
-        self._since = 0
+        self._since = self._noted = 0
+        self._early = self._lag = (
+            0.0  # in messages: the most that one came early; the sum of delays
+        )
         self.last_t = self.next_t = float("-inf")
         self.last_rows = 0
 
@@ -105,16 +129,38 @@ class Clock:
         self._hole = (0.0, 0.0)
         return "reset"
 
+    def lost_rows(self, t: float, rate: float, received: int) -> int:
+        """How many rows are missing before a message that is not on time, by the clock alone.
+
+        Jitter makes messages early as well as late, but a loss puts all that follow behind.
+        """
+        rows = self.last_rows
+        if not rows or (rate > 1 and whole_seconds(t, self.last_t)):
+            return 0
+        late = (t - self.next_t) * rate / rows
+        since, self._noted = max(0, received - self._noted) / rows, received
+        self._early = max(-late, self._early * _JITTER_MEMORY**since)
+        lost = max(0, round(late))
+        if self._early < _PUNCTUAL:
+            self._lag = 0.0
+            return lost * rows if abs(late - lost) < 0.15 + self._early else 0
+        self._lag = self._lag * _LAG_MEMORY**since + late
+        lost = max(0, min(lost, round(self._lag - self._early)))
+        self._lag -= lost
+        return lost * rows
+
     def first_rate(self, messages: list[Samples], assumed: float, stated: bool) -> float:
         """The rate that a stream's first messages show. A stated rate is trusted further."""
         meter = Spans(self._span)
-        for earlier, later in pairwise(messages):
-            seconds, rows = (later.t or 0.0) - (earlier.t or 0.0), len(earlier.values)
-            if self._is_step(seconds, rows, assumed):
-                meter.add(seconds, rows)
-        if stated and len(messages) <= _MIN_STEPS:
-            return assumed
-        return meter.measure(assumed, 0.15 if stated else RATE_TOLERANCE)
+        steps = [((b.t or 0.0) - (a.t or 0.0), len(a.values)) for a, b in pairwise(messages)]
+        steps = [step for step in steps if self._is_step(*step, assumed)]
+        for step in steps:
+            meter.add(*step)
+        rate = assumed
+        if not stated or len(messages) > _MIN_STEPS:
+            rate = meter.measure(assumed, 0.15 if stated else RATE_TOLERANCE)
+        self._early = max([0.0, *(1 - seconds * rate / rows for seconds, rows in steps)])
+        return rate
 
     def enough_to_measure(self, messages: list[Samples], assumed: float) -> bool:
         first, last = messages[0].t or 0.0, messages[-1].t or 0.0

@@ -9,7 +9,7 @@ import numpy as np
 from edgeda.core.signal import Floats, Signal
 
 EndReason = Literal["burst", "silence", "gap", "lost", "reset", "invalid", "changed", "flush"]
-NoticeKind = Literal["channels", "units", "rate", "short", "invalid"]
+NoticeKind = Literal["channels", "units", "rate", "short", "invalid", "lost"]
 
 
 class End(msgspec.Struct, frozen=True, gc=False):
@@ -27,18 +27,22 @@ class Notice(msgspec.Struct, frozen=True, gc=False):
 
 
 class Cut(msgspec.Struct, gc=False):
-    """Windows `x` (n, channels, samples) that start at times `t`. There may be none."""
+    """Windows `x` (n, channels, samples) that start at times `t`. There may be none.
+
+    `frozen` says that the sender only repeats its last message.
+    """
 
     x: Floats
     t: list[float]
     ends: Sequence[End] = ()
     notices: Sequence[Notice] = ()
+    frozen: bool = False
 
 
 class Ledger:
     """Gathers one call's results into a Cut, and counts dropped rows by reason."""
 
-    __slots__ = ("_ends", "_notices", "_said", "_shape", "_t", "_x", "dropped")
+    __slots__ = ("_ends", "_notices", "_said", "_shape", "_t", "_x", "dropped", "frozen")
 
     def __init__(self, signal: Signal) -> None:
         self._shape = (0, len(signal.channels), signal.window)
@@ -48,6 +52,7 @@ class Ledger:
         self._notices: list[Notice] = []
         self._said: dict[NoticeKind, str] = {}
         self.dropped: dict[str, int] = {}
+        self.frozen = False
 
     def add(self, x: Floats, t: list[float]) -> None:
         self._x.append(x)
@@ -69,12 +74,12 @@ class Ledger:
         parts = self._x
         if len(parts) == 1:
             cut = Cut(parts.pop(), self._t)
-        elif parts or self._ends or self._notices:
+        elif parts or self._ends or self._notices or self.frozen:
             cut = Cut(np.concatenate([np.empty(self._shape, np.float32), *parts]), self._t)
             parts.clear()
         else:
             return None
-        self._t = []
+        self._t, cut.frozen = [], self.frozen
         if self._ends or self._notices:
             cut.ends, cut.notices, self._ends, self._notices = self._ends, self._notices, [], []
         return cut

@@ -3,6 +3,7 @@
 from array import array
 from typing import Literal
 
+from edgeda.core.signal import Floats
 from edgeda.firmware_bridge.samples import Samples
 
 REMEMBERED = 64  # three times what a broker keeps in flight, and so may send again
@@ -64,3 +65,32 @@ class Order:
             elif seq < self.expected:
                 self._missed = ()
         self.expected = None if seq is None else seq + 1
+
+
+class Repeats:
+    """Notices a sender that is stuck on its last message. Twice may only be a resend."""
+
+    __slots__ = ("_count", "_data", "_mark", "_window")
+
+    COMPARED_BYTES = 4096
+
+    def __init__(self, window: int) -> None:
+        self._window = window
+        self._data, self._mark, self._count = b"", 0, 0
+
+    def same_values(self, data: bytes, values: Floats) -> bool:
+        """For a new message of several rows, which ends in `data`."""
+        data, self._mark = data[-self.COMPARED_BYTES :], 0
+        if data != self._data:
+            self._data, self._count = data, 0
+            return False
+        self._count += 1
+        long = self._count >= 2 and self._count * len(values) >= self._window
+        # Whether rows may all be alike depends on the model's source: see `window_faults`.
+        return long and bool((values != values[0]).any())
+
+    def same_message(self, mark: int) -> bool:
+        """For a message that was seen before, `seq` and `t` included."""
+        self._count = self._count + 1 if mark == self._mark else 1
+        self._mark = mark
+        return self._count >= 2

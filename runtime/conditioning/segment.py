@@ -20,8 +20,10 @@ class Segment:
     __slots__ = (
         "_buffer",
         "_channels",
+        "_filled",
         "_full",
         "_hop",
+        "_last",
         "_origin",
         "_period",
         "_resampler",
@@ -36,6 +38,8 @@ class Segment:
         self._window, self._hop, self._channels = signal.window, hop, len(signal.channels)
         self._full = 4 * self._channels * signal.window
         self._buffer = bytearray()
+        self._last: bytes | memoryview = b""
+        self._filled: list[int] = []  # the places of the newest rows that stand in for lost ones
         self._origin = 0.0
         self._period = 1 / signal.rate
         self._resampler: Resampler | None = None
@@ -53,16 +57,22 @@ class Segment:
     @property
     def uncovered(self) -> int:
         """Input rows that no window has covered yet."""
-        if not self.windows:
-            return self.rows
-        covered = (self.windows - 1) * self._hop + self._window
-        if self._resampler:
-            covered = round(self.rows * covered / max(covered, self._resampler.ready(True)))
-        return self.rows - covered
+        covered = self._covered()
+        return self.rows - covered - sum(place >= covered for place in self._filled)
+
+    def fill(self, rows: int, following: Floats) -> None:
+        """Stand in for lost rows with a straight line to the row that follows them."""
+        last = np.frombuffer(self._last, _FLOAT32)[-self._channels :]
+        line = last + (following - last) * (np.arange(1, rows + 1) / (rows + 1))[:, None]
+        covered = self._covered()
+        self._filled = [place for place in self._filled if place >= covered]
+        self._filled += range(self.rows, self.rows + rows)
+        self.add(line.astype(_FLOAT32).tobytes(), rows)
 
     def add(self, data: bytes | memoryview, rows: int) -> bool:
         """Append rows, and say whether a window can now be cut."""
         self.rows += rows
+        self._last = data
         if self._resampler is None:
             self._buffer += data
             return len(self._buffer) >= self._full
@@ -101,6 +111,12 @@ class Segment:
             starts = origin + np.arange(first, first + count) * step
             ledger.add(x, (np.rint(starts * 1e6) / 1e6).tolist())
         self.windows += count
+
+    def _covered(self) -> int:
+        covered = self.windows and (self.windows - 1) * self._hop + self._window
+        if covered and self._resampler:
+            return round(self.rows * covered / max(covered, self._resampler.ready(True)))
+        return covered
 
     def _resample(self, ending: bool) -> bool:
         if self._resampler is None:

@@ -13,16 +13,37 @@ from edgeda.runtime.conditioning.segment import Segment
 LARGEST_VALUE = 2e19  # a larger one cannot be squared in float32, so no model can scale it
 
 _SHORT_SEGMENTS_TO_REPORT = 3
+# Lost rows are filled in while they stay under this share of all. More is no signal, or no loss:
+# a `seq` that counts in twos looks like half.
+_MOST_FILLED = 1 / 3
+_LOSS_TO_REPORT, _ROWS_TO_JUDGE_LOSS = 0.05, 256
 
 
 class Timeline:
-    """Takes rows in the model's channels and units. `rate` is the input rate in force."""
+    """Takes rows in the model's channels and units. `rate` is the input rate in force.
 
-    __slots__ = ("_hop", "_short", "_signal", "clock", "ledger", "rate", "segment")
+    `gaps` counts the holes in a stream, whether they were filled in or ended a segment.
+    """
+
+    __slots__ = (
+        "_excess",
+        "_filled",
+        "_hop",
+        "_missing",
+        "_rows_then",
+        "_short",
+        "_signal",
+        "clock",
+        "gaps",
+        "ledger",
+        "rate",
+        "segment",
+    )
 
     def __init__(self, signal: Signal, hop: int, ledger: Ledger) -> None:
         self._signal, self._hop, self.ledger = signal, hop, ledger
-        self._short = 0
+        self._short = self._missing = self._filled = self._rows_then = self.gaps = 0
+        self._excess = 0.0
         self.clock = Clock(signal)
         self.rate = signal.rate
         self.segment: Segment | None = None
@@ -37,6 +58,33 @@ class Timeline:
                 self._skip_invalid(stop - start)
         self.clock.next_t = t + len(values) / self.rate
 
+    def lose(self, rows: int) -> None:
+        """So many rows are missing here. A few are filled in, so that time is never squeezed."""
+        self.gaps += 1
+        clock, segment = self.clock, self.segment
+        if segment and segment.rate and 0 < rows <= round(clock.gap * self.rate):
+            since, self._rows_then = segment.rows - self._rows_then, segment.rows
+            self._excess = max(0, self._excess - _MOST_FILLED * since) + rows
+            if self._excess <= 2 * clock.gap * self.rate + 1:
+                self._missing += rows
+                self._filled += rows
+                clock.next_t += rows / self.rate
+                if self._filled > _LOSS_TO_REPORT * max(segment.rows, _ROWS_TO_JUDGE_LOSS):
+                    self.ledger.say(
+                        "lost",
+                        f"Over {_LOSS_TO_REPORT:.0%} of the samples are lost on the way, and are "
+                        "filled in from their neighbours. Check the radio link.",
+                    )
+                return
+        self.end("lost")
+        clock.last_rows = 0
+
+    def jump(self, seconds: float) -> None:
+        """The clock leaps ahead. A leap far longer than what came before only parts two bursts."""
+        before = self.segment.rows / self.rate if self.segment else 0.0
+        self.gaps += seconds < max(before, self._signal.window / self._signal.rate)
+        self.end("gap")
+
     def add_timed(self, values: Floats, times: Times, even: bool) -> None:
         """Add rows that each have a time. If they are `even`, the times only show the breaks."""
         clock = self.clock
@@ -46,8 +94,11 @@ class Timeline:
         steps = times - np.concatenate(([clock.last_t], times[:-1]))[: len(times)]
         breaks = np.flatnonzero(np.abs(steps) > clock.gap).tolist()
         for start, stop in pairwise(sorted({0, *breaks, len(times)})):
-            if abs(steps[start]) > clock.gap:
-                self.end("gap" if steps[start] > 0 else "reset")
+            if abs(step := float(steps[start])) > clock.gap:
+                if step > 0:
+                    self.jump(step)
+                else:
+                    self.end("reset")
                 clock.last_t = float("-inf")
             rows, stamps = values[start:stop], times[start:stop]
             if not even and steps[start:stop].min() <= 0:
@@ -78,6 +129,8 @@ class Timeline:
             return
         self.pause(reason)
         self.segment = None
+        self._missing = self._filled = self._rows_then = 0
+        self._excess = 0.0
         self.ledger.drop("tail" if segment.windows else "short", segment.uncovered)
         self._short = 0 if segment.windows else self._short + 1
         if self._short >= _SHORT_SEGMENTS_TO_REPORT and reason != "flush":
@@ -97,6 +150,9 @@ class Timeline:
             self.segment = Segment(self._signal, self._hop, rate)
         segment = self.segment
         self.clock.next_t = next_t
+        if self._missing:
+            segment.fill(self._missing, values[0])
+            self._missing = 0
         if times is not None:
             segment.stamp(times)
         if segment.add(np.ascontiguousarray(values).data, len(values)):

@@ -339,3 +339,87 @@ def test_disorder_of_every_kind_never_raises_and_memory_stays_bounded():
         stream.flush()
         assert stream.windower.pending == 0
         assert len(stream.x) == len(stream.t) and np.isfinite(stream.t).all()
+
+
+def lossy(share, size=1, jitter=0.0, longest=3, **fields):
+    """A minute of slow tones, without `share` of its messages; and the count of holes."""
+    rng = np.random.default_rng(0)
+    rows = tones(np.arange(3000) / 500)
+    sent = messages(rows, size, t=fields.pop("t", 1.8e9), **fields)
+    kept = rng.random(len(sent)) >= share
+    kept[:: longest + 1] = kept[-1] = True
+    for message in sent if jitter else ():
+        message.t += rng.uniform(0, jitter)
+    holes = np.count_nonzero(kept[:-1] & ~kept[1:])
+    return [m for m, keep in zip(sent, kept, strict=True) if keep], windows(rows), holes
+
+
+@pytest.mark.parametrize("share", [0.01, 0.1, 0.3])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"stated": False},
+        {"t": None},
+        {"seq": None},
+        {"seq": None, "stated": False},
+        {"seq": None, "stated": False, "jitter": 0.004},
+        {"seq": None, "size": 2},
+        {"size": 4, "longest": 2},
+    ],
+    ids=str,
+)
+def test_a_few_lost_rows_are_filled_in_and_counted(share, fields):
+    sent, expected, holes = lossy(share, **fields)
+    stream = Stream().push(sent).flush()
+    np.testing.assert_allclose(stream.x, expected, atol=0.16)
+    np.testing.assert_allclose(np.diff(stream.t), 1.28, atol=0.005)
+    assert stream.windower.gaps == holes > 0
+    assert [notice.kind for notice in stream.notices] == ["lost"] * (share > 0.05)
+    assert stream.windower.used + stream.windower.dropped["tail"] == stream.windower.received
+
+
+@pytest.mark.parametrize("share", [0.0, 0.03, 0.1])
+@pytest.mark.parametrize("stated", [True, False])
+def test_a_clock_that_jitters_by_a_whole_row_still_keeps_time(share, stated):
+    sent, _, holes = lossy(share, jitter=0.019, seq=None, stated=stated)
+    stream = Stream().push(sent).flush()
+    assert np.median(np.diff(stream.t)) == pytest.approx(1.28, rel=0.015)
+    assert stream.windower.gaps <= 1.3 * holes + 2
+
+
+@pytest.mark.parametrize("fields", [{}, {"t": None}, {"seq": None}])
+def test_a_long_loss_is_counted_but_not_filled_in(fields):
+    sent = messages(ROWS[:640], 1, **fields)
+    stream = Stream().push(sent[:300] + sent[320:]).flush()
+    np.testing.assert_array_equal(stream.x, windows(ROWS[:300], ROWS[320:640]))
+    assert stream.windower.gaps == 1
+
+
+def test_the_time_between_bursts_is_no_gap():
+    stream = Stream().push(Samples(ROWS[i : i + 256], 3600.0 * i, 50.0) for i in range(5))
+    assert stream.windower.gaps == 0 and len(stream.x) == 15
+
+
+def test_a_seq_that_counts_in_twos_does_not_make_up_half_the_rows():
+    stream = Stream().push(Samples(ROWS[i : i + 2], seq=i) for i in range(0, 2000, 2)).flush()
+    assert not len(stream.x) and "short" in [notice.kind for notice in stream.notices]
+
+
+@pytest.mark.parametrize("counts", [False, True], ids=["whole message", "values only"])
+def test_a_sender_that_repeats_its_last_message_is_frozen(counts):
+    windower, sent = Windower(SIGNAL), messages(ROWS[:1280])
+
+    def frozen(number, message):
+        cut = windower.push(message, 1.28 * number)
+        return bool(cut and cut.frozen)
+
+    stuck = [msgspec.structs.replace(m, values=sent[4].values) for m in sent[5:15]]
+    played = [*sent[:5], *(stuck if counts else [sent[4]] * 10), *sent[15:]]
+    flags = [frozen(*pair) for pair in enumerate(played)]
+    assert not any(flags[:6]) and all(flags[7:15]) and not any(flags[17:])
+
+
+def test_a_message_that_is_resent_at_once_is_not_frozen():
+    windower = Windower(SIGNAL)
+    cuts = [windower.push(m, m.t) for m in messages(ROWS[:640]) for _ in range(4)]
+    assert not any(cut and cut.frozen for cut in cuts)
