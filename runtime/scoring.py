@@ -15,11 +15,23 @@ class ClassScore(msgspec.Struct, frozen=True):
     support: int
 
 
+class EventScore(msgspec.Struct, frozen=True):
+    """How many of a brief class's `events` raised an alarm, over `hours` of data."""
+
+    events: int
+    found: int
+    recall: float | None
+    false_alarms: int
+    false_per_hour: float
+    hours: float
+    threshold: float
+
+
 class Scores(msgspec.Struct, frozen=True):
     """`per_class` has each class that is true or predicted for some window.
 
     `confusion` counts windows, a row for each true class and a column for each predicted one, in
-    the order of `per_class`.
+    the order of `per_class`. `events` has each alarm class that fires on one window.
     """
 
     macro_f1: float
@@ -27,6 +39,7 @@ class Scores(msgspec.Struct, frozen=True):
     windows: int
     per_class: dict[str, ClassScore]
     confusion: list[list[int]]
+    events: dict[str, EventScore] = {}
 
 
 def score(y: Indices, guess: Indices, classes: Sequence[str]) -> Scores:

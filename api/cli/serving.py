@@ -44,7 +44,9 @@ def _groups(text: str) -> Any:
 def serve(
     model: Annotated[
         Path | None,
-        typer.Argument(help="A folder that `edgeda export` wrote.  [default: the newest]"),
+        typer.Argument(
+            help="A folder that `edgeda export` wrote.  [default: the state's, or the newest]"
+        ),
     ] = None,
     mqtt: Annotated[bool, typer.Option("--mqtt", help="Serve the devices on --broker.")] = False,
     serial: Ports = None,
@@ -61,6 +63,7 @@ def serve(
         bool, typer.Option("--home-assistant", help="Announce the devices to Home Assistant.")
     ] = False,
     adapt: Annotated[bool, typer.Option(help="Re-adapt each device's model unattended.")] = True,
+    method: Annotated[str, typer.Option(help="How rounds adapt, as for `edgeda adapt`.")] = "auto",
     adapt_every: Annotated[str, _time("From the last round, or a device's first data.")] = "6h",
     min_windows: Annotated[int, typer.Option(min=1, help="New windows that a round needs.")] = 200,
     drift_cooldown: Annotated[str, _time("The least wait for a round that drift asks.")] = "30m",
@@ -73,8 +76,28 @@ def serve(
     alarm: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="CLASS", help="Raises an alarm. Repeatable.  [default: all but normal]"
+            metavar="CLASS[=THRESHOLD]",
+            help="Raises an alarm; with a threshold, on one window of that confidence. "
+            "Repeatable.  [default: all but normal]",
         ),
+    ] = None,
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="Send alarms to a webhook or Apprise URL. Repeatable."),
+    ] = None,
+    notify_file: Annotated[
+        Path | None, typer.Option(help="Such URLs, one a line: for those that hold a secret.")
+    ] = None,
+    notify_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND", help="An event to send. Repeatable.  [default: alarm]"),
+    ] = None,
+    rpm: Annotated[
+        float | None, typer.Option(min=0, help="The shaft's speed, where devices do not send it.")
+    ] = None,
+    orders: Annotated[
+        str | None,
+        typer.Option(help="A bearing's defect orders, to name a fault: bpfo=3.58,bpfi=5.42."),
     ] = None,
     stopped_below: Annotated[
         float, typer.Option(min=0, help="Stopped: this share of the quietest training vibration.")
@@ -103,9 +126,12 @@ def serve(
     from edgeda.firmware_bridge.transports.topics import DEFAULT_TOPICS
     from edgeda.runtime.gateway.heap import keep_heap_small
     from edgeda.runtime.gateway.logs import log_to_stderr
+    from edgeda.runtime.gateway.notifier import notify_urls
     from edgeda.runtime.gateway.server import Gateway
     from edgeda.runtime.gateway.settings import Settings, parse_duration, parse_group, parse_size
+    from edgeda.runtime.health import parse_orders
 
+    log_to_stderr(log_json)
     groups = [parse_group(text, shared=True) for text in group or ()]
     groups += [parse_group(text, shared=False) for text in via_group or ()]
     settings = Settings(
@@ -122,7 +148,12 @@ def serve(
         round_memory=parse_size(round_memory, "--round-memory"),
         keep_versions=keep_versions,
         groups=tuple(groups),
+        method=_checked_method(method),
         alarms=tuple(alarm) if alarm else None,
+        notify=notify_urls(notify or (), notify_file),
+        notify_on=tuple(notify_on or ["alarm"]),
+        rpm=rpm,
+        orders=parse_orders(orders),
         stopped_below=stopped_below,
         offline_after=parse_duration(offline_after, "--offline-after"),
         device_buffer=parse_size(device_buffer, "--device-buffer"),
@@ -130,10 +161,10 @@ def serve(
         history=parse_size(history, "--history"),
         max_devices=max_devices,
     )
-    log_to_stderr(log_json)
     keep_heap_small()
+    model, newest = (model, None) if model else _default_model(state)
     gateway = Gateway(
-        model or _default_model(state),
+        model,
         settings,
         broker=broker if mqtt else None,
         topics=topic or DEFAULT_TOPICS,
@@ -142,6 +173,7 @@ def serve(
         stream=stream,
         runner=context.with_resource(remote(broker)),
         listener=None if mqtt else _print_lines,
+        newest_export=newest,
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: gateway.stop())
@@ -157,22 +189,34 @@ def serve(
         gateway.run()
 
 
-def _default_model(state: Path) -> Path | None:
-    """The newest export; failing that, whatever the state serves."""
+def _checked_method(method: str) -> str:
+    if method != "auto":
+        from edgeda.toolkit.recipes import parse_recipe
+
+        parse_recipe(method)
+    return method
+
+
+def _default_model(state: Path) -> tuple[Path | None, Path | None]:
+    """A new state takes the newest export. One that has a base keeps it, and is told of that."""
     import logging
 
     from edgeda.core.errors import UsageError
     from edgeda.runtime.gateway.store.folder import StateFolder
+    from edgeda.runtime.gateway.store.versions import Versions
     from edgeda.workspace import newest_model
 
+    has_base = Versions(StateFolder(state)).index_path.exists()
     try:
         model = newest_model()
     except UsageError:
-        if StateFolder(state).exists():
-            return None
+        if has_base:
+            return None, None
         raise
+    if has_base:
+        return None, model
     logging.getLogger("edgeda").info("Using the newest model, %s.", model)
-    return model
+    return model, None
 
 
 def _print_lines(predictions: Sequence["Prediction"]) -> None:

@@ -1,18 +1,21 @@
 """What the gateway publishes, stores and reports."""
 
 from struct import Struct
+from typing import Any
 from zlib import crc32
 
 import msgspec
 
 from edgeda.core.signal import Floats, Signal
+from edgeda.runtime.alarms import Alarm, AssessorState
+from edgeda.runtime.alarms.results import OFFLINE, SENSOR_FAULT, STOPPED, UNKNOWN
+from edgeda.runtime.gateway.device_clock import EPOCH, DeviceClock
+from edgeda.runtime.gateway.drift import Drift
 from edgeda.runtime.gateway.store.reservoir import SavedReservoir
 from edgeda.runtime.gateway.store.watch import Watch
 
-# States that are no class of the model's.
-OFFLINE, STOPPED, UNKNOWN, SENSOR_FAULT = "offline", "stopped", "unknown", "sensor_fault"
-# A `t` above this is a date; a smaller one counts from a boot, or the start of a recording.
-EPOCH = 1e9
+__all__ = ["EPOCH", "OFFLINE", "SENSOR_FAULT", "STOPPED", "UNKNOWN"]
+
 # A device's health in one word, worst first.
 HEALTHS = ("alarm", "fault", "offline", "unknown", "drifting", "ok")
 OUTCOMES = ("promoted", "refused", "failed")
@@ -20,7 +23,11 @@ TRAILER = Struct("<II")
 
 
 class Prediction(msgspec.Struct, omit_defaults=True, gc=False):
-    """`flag` is `stopped`, `frozen` or `clipped` where the label means little."""
+    """`flag` is `stopped`, `frozen` or `clipped` where the label means little.
+
+    `t` is on the device's clock, and `at` its date if `t` is not one. An `approximate` date may be
+    too late, as the window came in a backlog. `score` is a monitor's.
+    """
 
     device: str
     label: str
@@ -29,13 +36,30 @@ class Prediction(msgspec.Struct, omit_defaults=True, gc=False):
     model: str
     unknown: bool
     flag: str | None = None
+    at: float | None = None
+    approximate: bool = False
+    score: float | None = None
+
+    @property
+    def date(self) -> float:
+        return self.t if self.at is None else self.at
 
 
-class Event(msgspec.Struct, gc=False):
+class Event(msgspec.Struct, omit_defaults=True, gc=False):
+    """`t` and `at` are as in a prediction. The last three tell of an alarm."""
+
     device: str
     kind: str
     t: float
     message: str
+    at: float | None = None
+    level: str | None = None
+    cause: str | None = None
+    step: str | None = None
+
+    @property
+    def date(self) -> float:
+        return self.t if self.at is None else self.at
 
 
 class Round(msgspec.Struct):
@@ -75,7 +99,8 @@ class Counts(msgspec.Struct):
 class DeviceStatus(msgspec.Struct, kw_only=True):
     """`last_seen` is on the wall clock. `held` says why no round will start, if none will.
 
-    `timeline` has the latest changes of state: when each was announced, and the new state.
+    `timeline` has the latest changes of state: the date of each, and the new state. `reading` is a
+    machine's latest, and `clock_behind` the seconds by which its dates have proved to be slow.
     """
 
     id: str
@@ -95,6 +120,22 @@ class DeviceStatus(msgspec.Struct, kw_only=True):
     drifting: bool = False
     health: str = ""
     timeline: tuple[tuple[float, str], ...] = ()
+    standing: Alarm | None = None
+    machine: bool = False
+    reading: dict[str, Any] | None = None
+    clock_behind: float | None = None
+
+    def summary(self) -> str:
+        """Its health in one word. A standing alarm comes first, whatever the state."""
+        if self.alarm:
+            return "alarm"
+        if not self.online:
+            return OFFLINE
+        if self.problem or self.state == SENSOR_FAULT:
+            return "fault"
+        if self.state == UNKNOWN:
+            return UNKNOWN
+        return "drifting" if self.drifting else "ok"
 
 
 class Live(msgspec.Struct):
@@ -105,6 +146,7 @@ class Live(msgspec.Struct):
     window: Floats | None
     timeline: tuple[tuple[float, str], ...]
     wanted: str | None
+    spectra: dict[str, Any] | None
 
 
 class Memory(msgspec.Struct, kw_only=True):
@@ -119,6 +161,14 @@ class Memory(msgspec.Struct, kw_only=True):
     since: float
     hold_until: float
     wanted: str | None
+    awake: float = 0.0
+    drift: Drift | None = None
+    clock: DeviceClock = msgspec.field(default_factory=DeviceClock)
+    assessor: AssessorState | None = None
+    untold: bool = False
+    health: bytes = b""
+    # Stored apart, as it is large and seldom changes. The writer fills it in after unpacking.
+    baseline: bytes = b""
 
     def pack(self) -> bytes:
         """With a checksum, as SQLite notices no damage inside a value.
@@ -150,6 +200,8 @@ class Status(msgspec.Struct, kw_only=True):
     model: str | None = None
     precision: str | None = None
     classes: tuple[str, ...] = ()
+    normal: str | None = None
+    alarm_classes: tuple[str, ...] = ()
     transports: dict[str, bool] = {}
     problems: list[str] = []
     adaptation: str = ""

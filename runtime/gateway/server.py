@@ -5,11 +5,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
-from edgeda.core.errors import UsageError
+from edgeda.core.errors import EdgedaError, UsageError
 from edgeda.firmware_bridge.decoders.stream_format import AS_SENT, StreamFormat
 from edgeda.firmware_bridge.transports import Transport, wait
 from edgeda.firmware_bridge.transports.broker import Broker
@@ -18,6 +18,7 @@ from edgeda.firmware_bridge.transports.serial import DEFAULT_BAUD, SerialTranspo
 from edgeda.firmware_bridge.transports.topics import DEFAULT_TOPICS
 from edgeda.runtime.conditioning import Windower
 from edgeda.runtime.gateway.control import Control
+from edgeda.runtime.gateway.notifier import Notifier
 from edgeda.runtime.gateway.records import Counts, Live, Status
 from edgeda.runtime.gateway.rounds.runner import LocalRunner, Runner
 from edgeda.runtime.gateway.rounds.scheduler import Rounds
@@ -29,21 +30,23 @@ from edgeda.runtime.gateway.serving.publisher import Listener, Publisher
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.status import complete
 from edgeda.runtime.gateway.store.folder import StateFolder
-from edgeda.runtime.gateway.store.versions import Versions
+from edgeda.runtime.gateway.store.versions import BASE, Versions
 from edgeda.runtime.gateway.writer import Writer
 from edgeda.runtime.model import Model
+from edgeda.runtime.model_folder.manifest import Manifest, read_manifest
 
 log = logging.getLogger("edgeda.gateway")
 
 T = TypeVar("T")
 
 TICK_SECONDS = 0.5
-# An idle gateway answers at once. A busy one reads no more often than this, so that messages
-# share a batch, unless a read is so large that the broker may be holding more back. A trickle
-# gets longer, as waking with cold caches costs ten times what a window does.
-CYCLE_SECONDS, TRICKLE_SECONDS = 0.004, 0.008
-TRICKLE_READ = 3
-FULL_READ = 16
+# An idle gateway answers at once. A busy one rests between reads, so that messages share a batch:
+# waking with cold caches costs ten times what a window does. It rests until about GATHERED have
+# come, which is under the 20 that Mosquitto sends unacknowledged. A few devices cost little anyway.
+SHORTEST_CYCLE, LONGEST_CYCLE = 0.004, 0.06
+GATHERED, FULL_READ, FEW_DEVICES = 12, 16, 16
+# After connecting, messages count as the broker's backlog for this long, and until the load eases.
+BACKLOG_SECONDS = 3.0
 
 
 class Gateway:
@@ -66,6 +69,7 @@ class Gateway:
         stream: StreamFormat = AS_SENT,
         runner: Runner | None = None,
         listener: Listener | None = None,
+        newest_export: Path | None = None,
     ) -> None:
         if broker is None and not ports and not transports:
             raise UsageError("There is nothing to listen to.", "Pass --mqtt, or --serial PORT.")
@@ -75,6 +79,7 @@ class Gateway:
         self.transports: list[Transport] = []
         self._stopping = False
         self._connections = 0
+        self._backlog_until = 0.0
         self._failure: BaseException | None = None
         self._started = time.time()
         folder = StateFolder(settings.state)
@@ -85,6 +90,7 @@ class Gateway:
             stack.enter_context(folder.held())
             versions = Versions(folder, settings.keep_versions)
             models, self._problems = load_first_models(versions, given, settings.alarms)
+            self._export = _described(newest_export)
             signal = models.base.model.manifest.signal
             Windower(signal, settings.hop)  # Refuses a bad hop now, not at the first message.
             if broker is not None:
@@ -108,12 +114,19 @@ class Gateway:
             self._publisher = Publisher(self.mqtt.client if self.mqtt else None, listener)
             if settings.home_assistant:
                 self._publisher.discovery = Discovery(settings.name)
+            if settings.notify:
+                self._publisher.notifier = Notifier(
+                    settings.notify, settings.notify_on, settings.name
+                )
             self.fleet = Fleet(settings, models, self._publisher)
             self._writer = Writer(settings, self.fleet, self._calls, self._report)
             runner = runner or LocalRunner()
             self._rounds = Rounds(settings, self.fleet, self._writer, runner, self._calls)
             self._writer.sync()
             self._cleanup = stack.pop_all()
+        # The wall time since when messages may have been waiting at the broker.
+        heard = (device.presence.last_seen for device in self.fleet.devices.values())
+        self._unheard_since = max(heard, default=None)
 
     def run(self) -> None:
         """Serve until `stop`. If any of the gateway's threads dies, its error is raised here."""
@@ -125,6 +138,8 @@ class Gateway:
             )
             if obstacle and self.settings.adapt:
                 log.warning("Adaptation is %s", obstacle)
+            for problem in self._model_problems():
+                log.warning("%s", problem)
             writer = self._spawn("writer", self._writer.run)
             rounds = self._spawn("rounds", self._rounds.run)
             try:
@@ -142,6 +157,9 @@ class Gateway:
                     self._publisher.send()
                     self.mqtt.close()
                     self._publisher.send()
+                if self._publisher.notifier:
+                    self._publisher.notifier.close()
+                    self.fleet.note_delivered()
                 self._writer.sync(last=True)
         if self._failure is not None:
             raise self._failure
@@ -172,53 +190,77 @@ class Gateway:
         return complete(self.call(self._report), StateFolder(self.settings.state))
 
     def live(self, name: str) -> Live | None:
-        """A device's latest window and states. They are replaced whole, so any thread may ask."""
-        if (device := self.fleet.devices.get(name)) is None:
-            return None
-        window, manifest = device.latest, device.served.model.manifest
-        window = None if window is None else window[0]
-        return Live(
-            manifest.signal, manifest.classes, window, device.timeline, device.schedule.wanted
-        )
+        """A device's latest window and states. From any thread."""
+
+        def look() -> Live | None:
+            if (device := self.fleet.devices.get(name)) is None:
+                return None
+            manifest, timeline = device.served.model.manifest, device.published.timeline
+            window = None if device.latest is None else device.latest[0]
+            spectra = device.health.spectra() if device.health else None
+            wanted = device.schedule.wanted
+            return Live(manifest.signal, manifest.classes, window, timeline, wanted, spectra)
+
+        return self.call(look)
 
     def _serve(self) -> None:
         fleet, transports, calls = self.fleet, self.transports, self._calls
-        next_tick, caught_up, usual_read = 0.0, False, 0.0
+        next_tick, caught_up, cycle = 0.0, False, SHORTEST_CYCLE
+        messages, busy = 0, 0.0  # since the last tick
         while not self._stopping:
             now = time.monotonic()
-            read = more = self._read(now)
+            messages += (read := self._read(now))
             # Emptying the broker comes first: its queue is short, and blind to who floods it.
-            while more >= FULL_READ and time.monotonic() < now + CYCLE_SECONDS:
-                more = self._read(now)
+            while read >= FULL_READ and time.monotonic() < now + SHORTEST_CYCLE:
+                messages += (more := self._read(now))
+                if more < FULL_READ:
+                    break
             if fleet.behind:
                 fleet.serve(now)
             if now >= next_tick:
                 fleet.tick(now, caught_up)
-                next_tick = now + TICK_SECONDS
+                self._watch_backlog(now, busy / TICK_SECONDS)
+                cycle = min(LONGEST_CYCLE, GATHERED * TICK_SECONDS / max(messages, 1))
+                if cycle < SHORTEST_CYCLE or len(fleet.devices) < FEW_DEVICES:
+                    cycle = SHORTEST_CYCLE
+                next_tick, messages, busy = now + TICK_SECONDS, 0, 0.0
             self._publisher.send()
             calls.answer()
+            spent = time.monotonic() - now
             # After a long stall the next read may show that nobody was silent after all.
-            caught_up = time.monotonic() - now < TICK_SECONDS
-            usual_read += (min(read, FULL_READ) - usual_read) / 8
+            caught_up, busy = spent < TICK_SECONDS, busy + spent
             if fleet.behind or read >= FULL_READ:
                 continue
+            if read:
+                wait((), cycle - spent, [calls.doorbell])
             wait(transports, next_tick - time.monotonic(), [calls.doorbell])
-            cycle = CYCLE_SECONDS if usual_read > TRICKLE_READ else TRICKLE_SECONDS
-            if read and (rest := now + cycle - time.monotonic()) > 0:
-                time.sleep(rest)
 
     def _read(self, now: float) -> int:
         """Move what has arrived to the devices' backlogs. Returns the count of messages."""
-        fleet, count = self.fleet, 0
+        fleet, count, since = self.fleet, 0, self._unheard_since
         for transport in self.transports if fleet.accepting else ():
             batch = transport.read()
             count += len(batch.samples) + len(batch.rejected)
-            fleet.receive(batch.samples, now)
+            queued = since is not None and transport is self.mqtt
+            fleet.receive(batch.samples, now, time.time() - since if since and queued else 0.0)
             fleet.reject(batch.rejected)
         if self.mqtt and self._connections != self.mqtt.client.connections:
-            self._connections = self.mqtt.client.connections
+            self._connections, self._backlog_until = (
+                self.mqtt.client.connections,
+                now + BACKLOG_SECONDS,
+            )
             self._publisher.republish(fleet.devices.values())
         return count
+
+    def _watch_backlog(self, now: float, load: float) -> None:
+        if self.mqtt is None or not self._connections:
+            return
+        if not (self.mqtt.connected and self.fleet.accepting):
+            # A dead link is noticed only after its keep-alive, so go back to the last message.
+            heard = (device.presence.last_seen for device in self.fleet.devices.values())
+            self._unheard_since = self._unheard_since or max(heard, default=time.time())
+        elif now > self._backlog_until and load < 0.5:
+            self._unheard_since = None
 
     def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
@@ -232,14 +274,28 @@ class Gateway:
         thread.start()
         return thread
 
+    def _model_problems(self) -> list[str]:
+        if self._export is None:
+            return []
+        (path, export), models = self._export, self.fleet.models
+        tried = {version.digest for version in models.index.line(BASE).versions}
+        if export.version in tried or export.created <= models.base.model.manifest.created:
+            return []
+        return [
+            f"A newer export is in {path}, but {models.base.name} stays the base. "
+            f"To serve it, run `edgeda models install {path}`."
+        ]
+
     def _report(self) -> Status:
         fleet, now, publisher = self.fleet, time.monotonic(), self._publisher
         devices = [device.status(now) for device in fleet.devices.values()]
         samples = Counts()
         for counts in (fleet.departed, *(device.samples for device in devices)):
             samples.add(counts)
-        outages = [getattr(transport, "problem", None) for transport in self.transports]
-        outages.append(self.mqtt.client.problem if self.mqtt else None)
+        outages = self._model_problems()
+        outages += [transport.problem for transport in self.transports if transport.problem]
+        outages += fleet.unreadable.problems(now)
+        outages += publisher.notifier.problems if publisher.notifier else ()
         base = fleet.models.base
         return Status(
             running=True,
@@ -248,8 +304,10 @@ class Gateway:
             model=base.name,
             precision=base.model.precision,
             classes=base.classes,
+            normal=base.normal,
+            alarm_classes=tuple(name for name in base.classes if name in base.alarms),
             transports={transport.name: transport.connected for transport in self.transports},
-            problems=[*self._problems, *self._writer.problems.values(), *filter(None, outages)],
+            problems=[*self._problems, *self._writer.problems.values(), *outages],
             adaptation=self._rounds.obstacle() or "on",
             adapting=self._rounds.adapting,
             outcomes=dict(self._rounds.outcomes),
@@ -262,6 +320,12 @@ class Gateway:
             + (publisher.client.dropped if publisher.client else 0),
             devices=devices,
         )
+
+
+def _described(export: Path | None) -> tuple[Path, Manifest] | None:
+    with suppress(EdgedaError):
+        return None if export is None else (export, read_manifest(export))
+    return None
 
 
 def _open_ports(

@@ -3,6 +3,7 @@
 import re
 import socket
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from fnmatch import fnmatchcase
@@ -15,6 +16,10 @@ SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 # No device id holds a slash, so a group's domain cannot be a device's.
 GROUP_PREFIX = "group/"
+EVENT_KINDS = (
+    *("alarm", "cleared", "acknowledged", "withdrawn", "sensor_fault", "unknown", "drift"),
+    *("promotion", "refusal", "failure", "rollback", "install", "pin"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,15 @@ class Settings:
     round_memory: int = 4 * 10**9
     keep_versions: int = 5
     groups: tuple[Group, ...] = ()
+    method: str = "auto"
 
     alarms: tuple[str, ...] | None = None
     stopped_below: float = 0.2
     offline_after: float = 10
+    notify: tuple[str, ...] = field(default=(), repr=False)
+    notify_on: tuple[str, ...] = ("alarm",)
+    rpm: float | None = None
+    orders: Mapping[str, float] | None = None
 
     device_buffer: int = 8 * 10**6
     total_buffer: int = 2 * 10**9
@@ -61,6 +71,11 @@ class Settings:
         if not self.name or not self.name.isprintable() or set(self.name) & set("/+#"):
             raise UsageError(
                 f"{self.name!r} cannot name a gateway.", "Give a --name without / + or #."
+            )
+        if unknown := set(self.notify_on) - set(EVENT_KINDS):
+            raise UsageError(
+                f"There is no event of the kind {min(unknown)!r}.",
+                f"Choose --notify-on from: {', '.join(EVENT_KINDS)}.",
             )
 
     def group_of(self, device: str) -> Group | None:

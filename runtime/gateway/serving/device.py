@@ -1,11 +1,15 @@
 """Everything that the gateway holds about one device. Only the serving thread changes it."""
 
-import time
+import logging
+from dataclasses import dataclass, field
 
+from edgeda.core.errors import StateError
 from edgeda.core.signal import Floats
-from edgeda.runtime.gateway.records import OFFLINE, DeviceStatus, Memory
-from edgeda.runtime.gateway.serving.debouncing import Debouncer
-from edgeda.runtime.gateway.serving.drift import Drift
+from edgeda.firmware_bridge.samples import Samples
+from edgeda.runtime.alarms import Alarm, Assessor, AssessorState
+from edgeda.runtime.gateway.device_clock import DeviceClock
+from edgeda.runtime.gateway.drift import DRIFT_WINDOWS, Drift
+from edgeda.runtime.gateway.records import OFFLINE, SENSOR_FAULT, DeviceStatus, Memory
 from edgeda.runtime.gateway.serving.intake import Intake
 from edgeda.runtime.gateway.serving.loaded_models import Served
 from edgeda.runtime.gateway.serving.presence import Presence
@@ -13,8 +17,24 @@ from edgeda.runtime.gateway.serving.schedule import Schedule
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.store.device_buffer import DeviceBuffer
 from edgeda.runtime.gateway.store.reservoir import Reservoir
+from edgeda.runtime.health import MachineHealth, watched_signal
 
-CHANGES_KEPT, CHANGES_REPORTED = 200, 6
+log = logging.getLogger("edgeda.gateway")
+
+CHANGES_REPORTED = 6
+
+
+@dataclass(slots=True)
+class Published:
+    """What the publisher has said of a device.
+
+    `quiet_until` holds back each kind of complaint. `untold`: a notification is not yet delivered.
+    """
+
+    alarm: Alarm = field(default_factory=Alarm)
+    timeline: tuple[tuple[float, str], ...] = ()
+    quiet_until: dict[str, float] = field(default_factory=dict)
+    untold: bool = False
 
 
 class Device:
@@ -22,39 +42,62 @@ class Device:
 
     def __init__(self, name: str, served: Served, settings: Settings, now: float) -> None:
         self.name, self.domain, self.served = name, settings.domain_of(name), served
-        self.topic = f"edgeda/{name}/prediction"
         self.presence = Presence(settings.offline_after, now)
-        self.intake = Intake(served.model.manifest.signal, settings.hop)
+        self.intake = Intake(served.model.manifest.signal, settings.hop, settings.rpm)
+        windower = self.intake.windower
+        self.assessor = Assessor(windower.signal, windower.hop, served.rules)
         self.drift = Drift()
+        self.published = Published()
         self.buffer = DeviceBuffer()
         self.schedule = Schedule(now)
-        # Inference's.
-        self.debouncer = Debouncer(self.intake.windower.signal, self.intake.windower.hop)
-        self.between_segments = True
-        self.alarm = False
-        self.problem: str | None = None
+        # Inference keeps these: the count of windows, the last one, and why the sensor is at fault.
         self.windows = 0
         self.latest: Floats | None = None
-        # The publisher's.
-        self.said: dict[str, float] = {}
-        self.timeline: tuple[tuple[float, str], ...] = ()
+        self.problem: str | None = None
+        self._orders = settings.orders
+        self._revision = 0
 
     @property
     def state(self) -> str | None:
-        return self.debouncer.state if self.presence.online else OFFLINE
+        return self.assessor.state if self.presence.online else OFFLINE
 
-    def note_state(self, state: str) -> None:
-        if not self.timeline or self.timeline[-1][1] != state:
-            self.timeline = (*self.timeline[1 - CHANGES_KEPT :], (round(time.time(), 2), state))
+    @property
+    def clock(self) -> DeviceClock:
+        return self.intake.clock
+
+    @property
+    def health(self) -> MachineHealth | None:
+        return self.assessor.health
+
+    def watch(self, samples: Samples) -> None:
+        """Give a machine its baseline, on as much of the signal as `samples` show that it has."""
+        model = self.served.model
+        signal = watched_signal(model.manifest, samples.channels, samples.rate, samples.units)
+        self._use_health(MachineHealth(signal, model.baseline, self._orders))
+
+    def use(self, served: Served) -> None:
+        """Change models. The baseline and the alarm stay as they are; drift starts anew."""
+        self.served, self.drift = served, Drift(recognised=self.drift.recognised)
+        self.assessor.use(served.rules)
+        if self.health:
+            self.health.adopt(served.model.baseline)
+            self._use_health(self.health)
+
+    def has_new_baseline(self) -> bool:
+        """Whether the baseline has changed since this was last asked."""
+        before, self._revision = self._revision, self.health.revision if self.health else 0
+        return before != self._revision
 
     def status(self, now: float) -> DeviceStatus:
+        alarm, reading = self.published.alarm, self.health and self.health.latest
+        frozen = "The signal is frozen." if self.assessor.state == SENSOR_FAULT else None
         return DeviceStatus(
             id=self.name,
             domain=self.domain,
             online=self.presence.online,
             state=self.state,
-            alarm=self.alarm,
-            problem=self.intake.problem or self.problem,
+            alarm=alarm.level != "none",
+            problem=self.intake.problem or self.problem or frozen,
             last_seen=self.presence.last_seen,
             drift=round(self.drift.score, 3),
             model=self.served.name,
@@ -64,7 +107,11 @@ class Device:
             new_windows=self.buffer.new_windows,
             samples=self.intake.counts(),
             drifting=self.drift.drifting,
-            timeline=self.timeline[-CHANGES_REPORTED:],
+            timeline=self.published.timeline[-CHANGES_REPORTED:],
+            standing=None if alarm.level == "none" else alarm,
+            machine=self.health is not None,
+            reading=self.intake.dating.spell_reading(reading) if reading else None,
+            clock_behind=self.clock.behind,
         )
 
     def save(self, now: float, shift: float) -> bytes:
@@ -79,17 +126,50 @@ class Device:
             since=self.schedule.since + shift,
             hold_until=self.schedule.hold_until + shift,
             wanted=self.schedule.wanted,
+            awake=self.presence.awake(),
+            drift=self.drift,
+            clock=self.clock,
+            assessor=self.assessor.saved,
+            untold=self.published.untold,
+            health=self.health.save() if self.health else b"",
         )
         return memory.pack()
 
     def restore(self, memory: Memory, shift: float) -> None:
         status = memory.status
         if not self.intake.windower.received:
-            self.presence.restore(status.online, status.last_seen, memory.silence, memory.interval)
-            self.alarm = status.alarm
-            self.debouncer.state = status.state if status.online else None
+            self._resume(memory)
         self.windows = status.windows
-        self.drift = Drift(status.drift, drifting=memory.drifting)
         reservoir = Reservoir.restore(memory.reservoir)
         self.buffer = DeviceBuffer(reservoir, memory.watch, [], status.new_windows)
         self.schedule = Schedule(memory.since - shift, memory.hold_until - shift, memory.wanted)
+
+    def _resume(self, memory: Memory) -> None:
+        status = memory.status
+        self.presence.restore(memory)
+        self.intake.restore(memory.clock)
+        self.drift = memory.drift or Drift(status.drift, DRIFT_WINDOWS, memory.drifting)
+        state, last = status.state if status.online else None, self.clock.stamp_at(status.last_seen)
+        self.assessor.restore(memory.assessor or AssessorState(), state, last)
+        if status.alarm and memory.assessor is None:
+            # Format 1 kept only that there was an alarm.
+            since, fault = next(
+                (each for each in status.timeline[::-1] if each[1] in self.served.rules.classes),
+                (status.last_seen, state or "a fault"),
+            )
+            self.assessor.assume(fault, since)
+        self.problem = status.problem if state == SENSOR_FAULT else None
+        alarm = status.standing or self.assessor.alarm
+        self.published = Published(alarm, status.timeline, untold=memory.untold)
+        if memory.health or memory.baseline:
+            try:
+                health = MachineHealth.restore(memory.health, memory.baseline, self._orders)
+            except StateError as error:
+                log.error("%s: %s It learns a new baseline.", self.name, error.message)
+            else:
+                self._use_health(health)
+                self._revision = health.revision
+
+    def _use_health(self, health: MachineHealth) -> None:
+        self.intake.watch(health.signal)
+        self.assessor.health, self.assessor.shared = health, self.intake.wide is None

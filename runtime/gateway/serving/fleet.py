@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Sequence
 
 from edgeda.firmware_bridge.batch import Rejected
 from edgeda.firmware_bridge.samples import Samples
-from edgeda.runtime.conditioning import Cut
-from edgeda.runtime.gateway.records import Counts, Memory
+from edgeda.runtime.gateway.records import OFFLINE, Counts, Memory
 from edgeda.runtime.gateway.serving.collector import Collector
 from edgeda.runtime.gateway.serving.device import Device
-from edgeda.runtime.gateway.serving.drift import Drift
-from edgeda.runtime.gateway.serving.inference import Inference
-from edgeda.runtime.gateway.serving.loaded_models import LoadedModels
+from edgeda.runtime.gateway.serving.inference import Entry, Inference
+from edgeda.runtime.gateway.serving.intake import DatedCut
+from edgeda.runtime.gateway.serving.loaded_models import LoadedModels, Served
 from edgeda.runtime.gateway.serving.publisher import Publisher
+from edgeda.runtime.gateway.serving.unreadable import UnreadableSenders
 from edgeda.runtime.gateway.settings import Settings
 
 log = logging.getLogger("edgeda.gateway")
@@ -40,6 +40,7 @@ class Fleet:
         self.collector = Collector(settings, values)
         self.inference = Inference(publisher, self.collector, settings.stopped_below)
         self.rejected: Counter[str] = Counter()
+        self.unreadable = UnreadableSenders()
         self.departed = Counts()
         self.behind: dict[Device, None] = {}
         self._settings = settings
@@ -59,42 +60,48 @@ class Fleet:
             device = self.devices.get(memory.status.id) or self._add(memory.status.id, now)
             device.restore(memory, shift)
             if memory.status.model != device.served.name:
-                self._switched(device, now)
+                self._switched(device, device.served, now)
+            if memory.untold:
+                self.publisher.remind(device)
 
-    def receive(self, messages: Sequence[Samples], now: float) -> None:
+    def receive(self, messages: Sequence[Samples], now: float, waited: float = 0.0) -> None:
+        """Queue messages, which may have `waited` at the broker for that many seconds."""
         devices, behind, wall = self.devices, self.behind, time.time()
         for samples in messages:
             name = samples.device or ""
-            device = devices.get(name) or self._admit(name, len(samples.values), now)
+            device = devices.get(name) or self.admit(name, len(samples.values), now)
             if device is None:
                 continue
+            if device.served.machine and device.assessor.health is None:
+                device.watch(samples)
+                self.publisher.introduce(device)
             if device.presence.hear(samples.burst, now, wall):
-                self._presence_changed(device)
+                self.presence_changed(device)
             if device.intake.backlog_bytes > FLOOD_BYTES and self._must_shed():
                 device.intake.shed(samples)
                 message = "It sends faster than the gateway can serve, so samples are dropped."
                 self.publisher.complain(device, "sensor_fault", "overload", message, now)
                 continue
-            self._backlog_bytes += device.intake.add(samples, now)
+            self._backlog_bytes += device.intake.add(samples, now, waited)
             behind[device] = None
+        self.unreadable.clear(messages)
 
     def reject(self, rejected: Iterable[Rejected]) -> None:
         for message in rejected:
             self.rejected[message.reason] += 1
             if message.reason != "retained":
+                self.unreadable.note(message, message.device in self.devices)
                 log.warning("Bad message from %s: %s", message.device or "?", message.detail)
 
     def serve(self, now: float) -> None:
         """Give every device with a backlog one turn."""
         waiting, self.behind = self.behind, {}
-        cuts: list[tuple[Device, Cut]] = []
+        cuts: list[Entry] = []
         windows = 0
         for device in waiting:
             intake, before = device.intake, windows
             self._backlog_bytes -= intake.backlog_bytes
-            for cut in intake.turn():
-                cuts.append((device, cut))
-                windows += len(cut.t)
+            windows += self._gather(device, intake.turn(), cuts)
             if intake.backlog:
                 self._backlog_bytes += intake.backlog_bytes
                 self.behind[device] = None
@@ -115,17 +122,18 @@ class Fleet:
         self._shedding = bool(quiet) and now - self._relaxed_at > FLOOD_SECONDS
         if not caught_up:
             return
-        if cuts := [(device, cut) for device in quiet if (cut := device.intake.windower.poll(now))]:
-            self.inference.serve(cuts, now)
+        self._poll(quiet, now, now)
         for device in quiet:
             if device.presence.has_left(now):
-                self._presence_changed(device)
+                self.presence_changed(device)
+        self.note_delivered()
         if self._crowded:
             self._crowded = False
             strays = {
                 name
                 for name, device in self.devices.items()
                 if device.windows < STRAY_WINDOWS and not device.presence.online
+                if device.published.alarm.level == "none"
             }
             if strays:
                 self.remove(strays)
@@ -135,8 +143,7 @@ class Fleet:
         """Serve all that has been received."""
         while self.behind:
             self.serve(now)
-        if cuts := [(d, cut) for d in self.devices.values() if (cut := d.intake.windower.flush())]:
-            self.inference.serve(cuts, now)
+        self._poll(self.devices.values(), None, now)
 
     def switch(self, models: LoadedModels, now: float) -> None:
         """Change models between two batches, so that no window is lost."""
@@ -144,8 +151,7 @@ class Fleet:
         for device in self.devices.values():
             served = models.serving(device.domain)
             if served is not device.served:
-                device.served = served
-                self._switched(device, now)
+                self._switched(device, served, now)
 
     def remove(self, names: Collection[str]) -> None:
         self.publisher.withdraw(names)
@@ -170,6 +176,39 @@ class Fleet:
     def report(self, device: Device, kind: str, message: str) -> None:
         self.publisher.event(device, kind, message)
 
+    def acknowledge(self, name: str) -> bool:
+        """Returns whether the device had an alarm that nobody had acknowledged."""
+        if (device := self.devices.get(name)) is None:
+            return False
+        before = device.assessor.alarm
+        device.assessor.acknowledge(device.clock.stamp_at(time.time()))
+        self.inference.announce(device, device.intake.dating)
+        return device.assessor.alarm != before
+
+    def set_healthy(
+        self,
+        name: str,
+        periods: Sequence[tuple[float, float]],
+        stored: Iterable[bytes] = (),
+        guesses: Iterable[str] = (),
+    ) -> None:
+        """Take all of a device's healthy periods, as stamps; see `Assessor.set_healthy`."""
+        if device := self.devices.get(name):
+            device.assessor.set_healthy(
+                periods, stored, guesses, device.clock.stamp_at(time.time())
+            )
+            self.inference.announce(device, device.intake.dating)
+            if device.health and device.health.latest:
+                self.publisher.reading(device, device.health.latest, device.intake.dating)
+            self.collector.save_now(device)
+
+    def note_delivered(self) -> None:
+        notifier = self.publisher.notifier
+        for name in notifier.delivered() if notifier else ():
+            if (device := self.devices.get(name)) and device.published.untold:
+                device.published.untold = False
+                self.collector.save_now(device)
+
     def reset(self, name: str) -> None:
         """Start a device afresh, without leaving its old state retained."""
         old = self.devices.get(name)
@@ -178,11 +217,15 @@ class Fleet:
             device = self._add(name, now := time.monotonic())
             if old.presence.online:
                 device.presence.hear(None, now, time.time())
-            self._presence_changed(device)
+            self.presence_changed(device)
+            self.publisher.standing(device)
 
-    def _admit(self, name: str, rows: int, now: float) -> Device | None:
+    def admit(self, name: str, rows: int, now: float) -> Device | None:
+        """A new device, unless there are too many."""
         if len(self.devices) < self._settings.max_devices:
-            return self._add(name, now)
+            device = self._add(name, now)
+            self.publisher.standing(device)
+            return device
         self._crowded = True
         self.departed.add(Counts(rows, dropped={"too many devices": rows}))
         log.warning("New devices are refused: there are %d (--max-devices).", len(self.devices))
@@ -196,17 +239,40 @@ class Fleet:
     def _must_shed(self) -> bool:
         return self._shedding and self._backlog_bytes > 0.5 * MAX_BACKLOG_BYTES
 
-    def _presence_changed(self, device: Device) -> None:
+    def presence_changed(self, device: Device) -> None:
         online = device.presence.online
-        device.debouncer.forget()
+        device.assessor.interrupt(None)
+        self.inference.announce(device, device.intake.dating)
         self.publisher.availability(device)
-        if not online:
-            self.publisher.state(device)
-        self.collector.changed.add(device)
+        date = device.clock.date_at(time.time())
+        if not online and self.publisher.state(device, OFFLINE, date):
+            self.collector.add_state(device, date, OFFLINE)
+        self.collector.save_now(device)
         log.info("%s is %s.", device.name, "online" if online else "offline")
 
-    def _switched(self, device: Device, now: float) -> None:
-        device.drift = Drift(drifting=device.drift.drifting)
+    def _gather(self, device: Device, cuts: list[DatedCut], entries: list[Entry]) -> int:
+        """Add the model's cuts to `entries`, and count their windows. The baseline's go first."""
+        windows = 0
+        for cut, dating, for_model in cuts:
+            if for_model:
+                entries.append((device, cut, dating))
+                windows += len(cut.t)
+            else:
+                self.inference.measure(device, cut, dating)
+        return windows
+
+    def _poll(self, devices: Iterable[Device], until: float | None, now: float) -> None:
+        entries: list[Entry] = []
+        for device in devices:
+            if cuts := device.intake.poll(until):
+                self._gather(device, cuts, entries)
+        if entries:
+            self.inference.serve(entries, now)
+
+    def _switched(self, device: Device, served: Served, now: float) -> None:
+        device.use(served)
+        if device.has_new_baseline():
+            self.collector.save_now(device)
         self.collector.changed.add(device)
         self.publisher.introduce(device)
         change = self.models.last_change(device.domain)

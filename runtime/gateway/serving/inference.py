@@ -6,16 +6,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgeda.core.signal import Floats
-from edgeda.runtime.conditioning import FROZEN, Cut, describe_faults, window_faults
-from edgeda.runtime.gateway.records import SENSOR_FAULT, STOPPED, UNKNOWN, Prediction
+from edgeda.runtime.alarms import StateChange
+from edgeda.runtime.alarms.results import (
+    FROZEN_FLAG,
+    SENSOR_FAULT,
+    STOPPED,
+    UNKNOWN,
+    Result,
+    classify,
+    flag_windows,
+)
+from edgeda.runtime.conditioning import Cut
+from edgeda.runtime.gateway.device_clock import Dating
+from edgeda.runtime.gateway.records import Prediction
 from edgeda.runtime.gateway.serving.collector import Collector, Offer
 from edgeda.runtime.gateway.serving.device import Device
 from edgeda.runtime.gateway.serving.loaded_models import Served
 from edgeda.runtime.gateway.serving.publisher import Publisher
-from edgeda.runtime.gateway.store.watch import stopped
+from edgeda.runtime.health import Reading
 
 log = logging.getLogger("edgeda.gateway")
+
+Entry = tuple[Device, Cut, Dating]
+
+BARREN = "Its samples give no windows; see the reasons that they are dropped."
+REPEATING = "It only repeats its last message."
 
 
 class Inference:
@@ -25,152 +40,147 @@ class Inference:
         self._collector = collector
         self._stopped_below = stopped_below
 
-    def serve(self, cuts: Sequence[tuple[Device, Cut]], now: float) -> None:
+    def serve(self, entries: Sequence[Entry], now: float) -> None:
         """Predict every window. A device's cuts are in order, and stay so."""
-        by_model: dict[Served, list[tuple[Device, Cut]]] = {}
-        for entry in cuts:
-            device, cut = entry
-            if cut.notices or device.windows >= device.intake.check_at:
+        by_model: dict[Served, list[Entry]] = {}
+        for entry in entries:
+            device, cut, _ = entry
+            if cut.notices or getattr(cut, "frozen", False) or device.windows >= device.intake.check_at:
                 self._check(device, cut, now)
             by_model.setdefault(device.served, []).append(entry)
         if len(by_model) > 1:
-            cuts = [entry for entries in by_model.values() for entry in entries]
-        x = cuts[0][1].x if len(cuts) == 1 else np.concatenate([cut.x for _, cut in cuts])
+            entries = [entry for group in by_model.values() for entry in group]
+        x = entries[0][1].x if len(entries) == 1 else np.concatenate([e[1].x for e in entries])
 
-        guesses: list[int] = []
-        confidences: list[float] = []
-        novelties: list[float] = []
-        for served, entries in by_model.items():
-            count = len(x) if len(by_model) == 1 else sum(len(cut.t) for _, cut in entries)
-            if count:
-                outputs = served.model.run(x[len(guesses) : len(guesses) + count])
-                # Most batches are small, and then a numpy call costs more than this loop.
-                for probabilities in outputs.probabilities.tolist():
-                    confidences.append(best := max(probabilities))
-                    guesses.append(probabilities.index(best))
-                novelties += served.model.novelty(outputs.embedding).tolist()
-        flags = self._flags(x, cuts[0][0].served)
+        first = entries[0][0].served
+        below = self._stopped_below if first.rules.normal is not None else 0
+        flags = flag_windows(x, first.model.manifest.profile, below)
+        results: list[Result] = []
+        for served, group in by_model.items():
+            count = len(x) if len(by_model) == 1 else sum(len(cut.t) for _, cut, _ in group)
+            rows = slice(len(results), len(results) + count)
+            results += classify(served.model, x[rows], flags[rows])
 
-        wall = time.time()
-        senders: list[Device] = []
         predictions: list[Prediction] = []
         offers: list[Offer] = []
-        row = 0
-        for device, cut in cuts:
-            served, debouncer, first = device.served, device.debouncer, row
-            ends = list(cut.ends) if cut.ends else None
-            offset = 0.0 if device.intake.windower.clocked else wall - now
-            for t in cut.t:
-                while ends and ends[0].after == row - first:
-                    self._end_segment(device, ends.pop(0).reason)
-                if device.between_segments:
-                    device.between_segments = False
-                    debouncer.begin(t, device.intake.numbered)
-                guess, novelty, flag = guesses[row], novelties[row], flags[row]
-                label = verdict = served.classes[guess]
-                unknown = not novelty <= 1
-                confidence = round(confidences[row], 4)
-                said = Prediction(
-                    device.name, label, confidence, round(t + offset, 6), served.name, unknown, flag
-                )
-                senders.append(device)
-                predictions.append(said)
-                device.windows += 1
-                if flag is None:
-                    if event := device.drift.follow(novelty):
-                        self._drifted(device, *event, now)
-                    marks = 0
-                    if served.normal is not None and (label == served.normal or unknown):
-                        marks = device.buffer.watch.mark(label == served.normal, unknown)
-                        if unknown and label not in served.alarms:
-                            verdict = UNKNOWN
-                    elif served.normal is not None and label in served.alarms:
-                        marks = device.buffer.watch.mark(False, unknown)
-                    offers.append((row, device, said, device.windows, guess, marks))
-                else:
-                    verdict = self._flagged(device, flag, label, now)
-                if debouncer.push(verdict, t):
-                    self._announce(device)
-                row += 1
-            for end in ends or ():
-                self._end_segment(device, end.reason)
-            if row > first:
-                device.latest = cut.x if row == first + 1 else cut.x[-1:].copy()
+        for device, cut, dating in entries:
+            row, count = len(predictions), len(cut.t)
+            own = results[row : row + count]
+            if getattr(cut, "frozen", False):
+                own = [(*result[:4], FROZEN_FLAG) for result in own]
+            self.follow(device, cut, dating, own, device.served.name, predictions, offers, now)
+            if count:
+                device.latest = cut.x if count == 1 else cut.x[-1:].copy()
         if predictions:
-            self.windows += row
-            self._publisher.predictions(senders, predictions)
-            self._collector.add(x, offers, predictions, wall)
+            self._publisher.predictions(predictions)
+            self._collector.add(x, offers, predictions, time.time())
+
+    def follow(
+        self,
+        device: Device,
+        cut: Cut,
+        dating: Dating,
+        results: Sequence[Result],
+        model: str,
+        predictions: list[Prediction],
+        offers: list[Offer],
+        now: float,
+    ) -> None:
+        """Follow one device's results to its state and alarm, and add to the two lists.
+
+        Only a machine's baseline needs the windows themselves, `cut.x`.
+        """
+        name, indices, intake = device.name, device.served.indices, device.intake
+        to_stamp, to_date, approximate = dating
+        for t, (label, confidence, novelty, score, flag) in zip(cut.t, results, strict=True):
+            said = Prediction(
+                name, label, round(confidence, 4), round(t, 6), model, not novelty <= 1, flag
+            )
+            if to_date is not None or approximate:
+                said.at, said.approximate = dating.spell(t + to_stamp)[1], approximate
+            if score is not None:
+                said.score = round(score, 3)
+            device.windows += 1
+            if flag is None:
+                stamp = t + to_stamp
+                offers.append(
+                    (len(predictions), device, said, device.windows, indices[label], stamp)
+                )
+                if event := device.drift.follow(novelty):
+                    if event[0] == "drift":
+                        device.schedule.want("drift")
+                    self._publisher.complain(device, event[0], *event, now, stamp)
+            else:
+                self._flagged(device, flag, now, t + to_stamp)
+            predictions.append(said)
+        self.windows += len(results)
+        device.assessor.follow(cut, results, to_stamp, intake.rpm, intake.numbered)
+        if device.assessor.news:
+            self.announce(device, dating)
+
+    def measure(self, device: Device, cut: Cut, dating: Dating) -> None:
+        """Take windows that were cut for a machine's baseline alone."""
+        device.assessor.measure(cut, device.intake.rpm, dating.to_stamp)
+        self.announce(device, dating)
+
+    def announce(self, device: Device, dating: Dating) -> None:
+        """Publish and store what the device's assessor has found."""
+        publisher, collector = self._publisher, self._collector
+        for news in device.assessor.take():
+            t, at = dating.spell(news.t)
+            date = t if at is None else at
+            if isinstance(news, StateChange):
+                self._state_changed(device, news, date)
+            elif isinstance(news, Reading):
+                if news.summary:
+                    publisher.reading(device, news, dating)
+                    collector.add_reading(device, date, news)
+            else:
+                publisher.alarm(device, news, dating)
+                collector.save_now(device)
+        if device.has_new_baseline():
+            collector.save_now(device)
 
     def check_barren(self, device: Device, now: float) -> None:
         """A device whose messages give no windows must not keep its last healthy state."""
-        if device.intake.is_barren(device.windows) and self._set_faulty(device):
-            device.problem = "Its samples give no windows; see the reasons that they are dropped."
-            self._publisher.complain(device, "sensor_fault", "barren", device.problem, now)
+        if device.intake.is_barren(device.windows):
+            self._set_faulty(device, "barren", BARREN, now)
 
-    def _set_faulty(self, device: Device) -> bool:
-        if device.debouncer.state == SENSOR_FAULT:
-            return False
-        device.debouncer.forget()
-        device.debouncer.state = SENSOR_FAULT
-        self._publisher.state(device)
+    def _state_changed(self, device: Device, change: StateChange, date: float) -> None:
+        device.problem = None
+        if self._publisher.state(device, change.state, date):
+            self._collector.add_state(device, date, change.state)
+        if change.state == UNKNOWN and device.drift.turns_strange():
+            message = "It has left normal for an unknown state."
+            self._publisher.event(device, "unknown", message, change.t)
+        elif change.state == device.served.rules.normal:
+            device.drift.recognise()
         self._collector.changed.add(device)
-        return True
 
-    def _flags(self, x: Floats, served: Served) -> list[str | None]:
-        """Why each window's label means little, if it does."""
-        profile = served.model.manifest.profile
-        flags: list[str | None] = [None] * len(x)
-        faults = window_faults(x, profile)
-        if served.normal is not None:
-            for row in stopped(x, profile, self._stopped_below).nonzero()[0].tolist():
-                flags[row] = STOPPED
-        for row in faults.nonzero()[0].tolist():
-            if flags[row] is None or faults[row] & FROZEN:
-                flags[row] = describe_faults(faults[row])
-        return flags
+    def _set_faulty(self, device: Device, about: str, problem: str, now: float) -> None:
+        if device.assessor.state != SENSOR_FAULT:
+            device.assessor.interrupt(SENSOR_FAULT)
+            date = device.clock.date_at(time.time())
+            self._state_changed(device, StateChange(date, SENSOR_FAULT), date)
+            self._publisher.complain(device, "sensor_fault", about, problem, now)
+        device.problem = problem
 
-    def _flagged(self, device: Device, flag: str, label: str, now: float) -> str:
+    def _flagged(self, device: Device, flag: str, now: float, stamp: float) -> None:
         self._collector.unbuffered[flag] += 1
-        if flag == STOPPED:
-            return STOPPED
-        message = f"The signal is {flag}. Such windows are kept out of adaptation."
-        self._publisher.complain(device, "sensor_fault", flag, message, now)
-        # A hard fault can saturate the sensor, and must still raise its alarm.
-        return SENSOR_FAULT if flag == describe_faults(FROZEN) else label
-
-    def _drifted(self, device: Device, kind: str, message: str, now: float) -> None:
-        if kind == "drift":
-            device.schedule.want(kind)
-        self._publisher.complain(device, kind, kind, message, now)
-
-    def _end_segment(self, device: Device, reason: str) -> None:
-        device.between_segments = True
-        if reason == "lost":
-            device.intake.note_gap()
-            log.warning("Messages from %s were lost on the way, or by the broker.", device.name)
-        if device.debouncer.end(final=reason != "silence"):
-            self._announce(device)
-
-    def _announce(self, device: Device) -> None:
-        state, served = device.debouncer.state, device.served
-        self._publisher.state(device)
-        device.problem = "The signal is frozen." if state == SENSOR_FAULT else None
-        alarm = state in served.alarms
-        if alarm and not device.alarm:
-            self._publisher.event(device, "alarm", f"Alarm: {state}.")
-        elif state == UNKNOWN and device.buffer.watch.recognised and device.drift.turns_strange():
-            self._publisher.event(device, "unknown", "It has left normal for an unknown state.")
-        device.alarm = alarm
-        # What is stored of a device must agree with what waits to be said of it.
-        self._collector.changed.add(device)
+        if flag != STOPPED:
+            message = f"The signal is {flag}. Such windows are kept out of adaptation."
+            self._publisher.complain(device, "sensor_fault", flag, message, now, stamp)
 
     def _check(self, device: Device, cut: Cut, now: float) -> None:
         """Report what is wrong with a stream, and withhold windows in the wrong units."""
         for notice in cut.notices:
-            self._publisher.complain(device, "sensor_fault", notice.kind, notice.message, now)
-        if not cut.t or device.windows < device.intake.check_at:
-            return
-        if device.intake.withholds(cut, device.windows, device.served.model.manifest.profile):
-            message = device.intake.mismatch or ""
-            self._publisher.complain(device, "sensor_fault", "mismatch", message, now)
-            self._set_faulty(device)
+            if notice.kind == "lost":
+                log.warning("%s: %s", device.name, notice.message)
+            else:
+                self._publisher.complain(device, "sensor_fault", notice.kind, notice.message, now)
+        intake, profile = device.intake, device.served.model.manifest.profile
+        due = cut.t and device.windows >= intake.check_at
+        if getattr(cut, "frozen", False):
+            self._set_faulty(device, FROZEN_FLAG, REPEATING, now)
+        elif due and intake.withholds(cut, device.windows, profile):
+            self._set_faulty(device, "mismatch", intake.mismatch or "", now)

@@ -1,5 +1,6 @@
 """One device's samples on their way to being windows, and the account of them."""
 
+import time
 from collections import deque
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from edgeda.core.signal import Floats, Signal
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.conditioning import Cut, SourceProfile, Windower, find_mismatch
+from edgeda.runtime.conditioning.windower import LATEST_TIME
+from edgeda.runtime.gateway.device_clock import AS_SENT, Dating, DeviceClock
 from edgeda.runtime.gateway.records import Counts
 
 TURN_MESSAGES = 64
@@ -19,47 +22,104 @@ CHECK_EVERY = 256
 # A sensor is at fault once this many windows' worth of samples in a row were of no use.
 BARREN_WINDOWS = 4
 
+# A cut, how to date it, and whether it is for the model or for the baseline alone.
+DatedCut = tuple[Cut, Dating, bool]
+
 
 class Intake:
-    """`numbered`: the sender counts its bursts. `mismatch` says why windows are withheld."""
+    """`numbered`: the sender counts its bursts. `mismatch` says why windows are withheld.
 
-    def __init__(self, signal: Signal, hop: int | None) -> None:
+    `wide` cuts a machine's full signal, where its baseline watches more than the model does.
+    """
+
+    def __init__(self, signal: Signal, hop: int | None, rpm: float | None) -> None:
         self.windower = Windower(signal, hop)
-        self.backlog: deque[tuple[Samples, float]] = deque()
+        self.wide: Windower | None = None
+        self.clock = DeviceClock()
+        self.dating = AS_SENT
+        self.rpm = rpm
+        self.backlog: deque[tuple[Samples, float, float]] = deque()
         self.backlog_bytes = 0
         self.numbered = False
         self.mismatch: str | None = None
         self.check_at = 0
-        self._shed = self._withheld = self._gaps = 0
+        self._shed = self._withheld = 0
+        self._undated: tuple[Samples, float, float] | None = None
+        self._anew = True
         self._probe: list[Floats] = []
         self._barren_since = (-1, 0)
 
-    def add(self, samples: Samples, now: float) -> int:
-        """Queue a message. Returns the bytes that it takes."""
+    def add(self, samples: Samples, now: float, waited: float) -> int:
+        """Queue a message that may have `waited` at the broker. Returns the bytes that it takes."""
         size = samples.values.nbytes + MESSAGE_OVERHEAD
-        self.backlog.append((samples, now))
+        self.backlog.append((samples, now, waited))
         self.backlog_bytes += size
         return size
 
     def shed(self, samples: Samples) -> None:
         self._shed += len(samples.values)
 
-    def note_gap(self) -> None:
-        self._gaps += 1
-
-    def turn(self) -> list[Cut]:
+    def turn(self) -> list[DatedCut]:
         """Cut as much of the backlog as one device may before the next is served."""
-        backlog, push, cuts, windows = self.backlog, self.windower.push, [], 0
+        backlog, push, wide = self.backlog, self.windower.push, self.wide
+        cuts: list[DatedCut] = []
+        windows = 0
         for _ in range(TURN_MESSAGES):
-            samples, arrived = backlog.popleft()
+            samples, arrived, _ = self._undated = backlog.popleft()
             self.backlog_bytes -= samples.values.nbytes + MESSAGE_OVERHEAD
-            self.numbered = samples.burst is not None
+            if samples.rpm is not None:
+                self.rpm = samples.rpm
+            if wide and (cut := wide.push(samples, arrived)):
+                cuts.append((cut, self._date(cut, wide), False))
             if cut := push(samples, arrived):
-                cuts.append(cut)
+                cuts.append((cut, self._date(cut, self.windower), True))
                 windows += len(cut.t)
             if not backlog or windows >= TURN_WINDOWS:
                 break
         return cuts
+
+    def poll(self, now: float | None) -> list[DatedCut]:
+        """Let time pass, or with None end the stream."""
+        cuts: list[DatedCut] = []
+        for windower in (self.wide, self.windower) if self.wide else (self.windower,):
+            if cut := windower.flush() if now is None else windower.poll(now):
+                cuts.append((cut, self._date(cut, windower), windower is self.windower))
+        return cuts
+
+    def watch(self, signal: Signal | None) -> None:
+        """Cut `signal` too, if it is not the model's."""
+        if signal is None or signal == self.windower.signal:
+            self.wide = None
+        elif self.wide is None or self.wide.signal != signal:
+            self.wide = Windower(signal)
+
+    def restore(self, clock: DeviceClock) -> None:
+        self.clock, self.dating = clock, clock.dating()
+
+    def _date(self, cut: Cut, windower: Windower) -> Dating:
+        """Show the clock the message that completed `cut`. Counted times become dates."""
+        self._anew = self._anew or bool(cut.ends)
+        if not cut.t:
+            return self.dating
+        to_wall = time.time() - time.monotonic()
+        counted = not windower.clocked
+        if counted:
+            cut.t = [t + to_wall for t in cut.t]
+        if self._undated is None or (counted and windower is self.wide):
+            return self.dating
+        (samples, arrived, waited), self._undated = self._undated, None
+        self.numbered = samples.burst is not None
+        t = samples.t
+        if samples.times is not None:
+            t, end = float(samples.times[0]), float(samples.times[-1])
+        elif t is not None:
+            end = t + len(samples.values) / windower.rate
+        if counted or t is None or not abs(t) + abs(end) < LATEST_TIME:
+            t, end = cut.t[0], cut.t[-1] + windower.signal.window / windower.signal.rate
+        anew, self._anew = counted and self._anew, False
+        if self.clock.observe(min(t, cut.t[0]), t, end, arrived + to_wall, waited, counted, anew):
+            self.dating = self.clock.dating()
+        return self.dating
 
     def is_barren(self, served: int) -> bool:
         """Whether many samples were dropped since the count of `served` windows last rose."""
@@ -95,7 +155,7 @@ class Intake:
 
     def counts(self) -> Counts:
         windower = self.windower
-        waiting = sum(len(samples.values) for samples, _ in self.backlog)
+        waiting = sum(len(samples.values) for samples, *_ in self.backlog)
         withheld = min(self._withheld, windower.used)
         dropped = {**windower.dropped, "overload": self._shed, "implausible": withheld}
         return Counts(
@@ -103,5 +163,5 @@ class Intake:
             windower.used - withheld,
             windower.pending + waiting,
             {reason: count for reason, count in dropped.items() if count},
-            self._gaps,
+            getattr(windower, "gaps", 0),
         )

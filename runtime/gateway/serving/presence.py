@@ -2,6 +2,8 @@
 
 import time
 
+from edgeda.runtime.gateway.records import Memory
+
 PAUSES_KEPT = 5
 STEADY_SECONDS = 60.0
 SILENT_INTERVALS = 3
@@ -12,8 +14,6 @@ FIRST_BURST_INTERVAL = 3600.0
 class Presence:
     """Times are monotonic, but for `last_seen`, so that a clock jump changes nothing."""
 
-    __slots__ = ("_awake_since", "_burst", "_least", "_pauses", "_seen", "last_seen", "online")
-
     def __init__(self, offline_after: float, now: float) -> None:
         self.online = False
         self.last_seen = time.time()
@@ -21,12 +21,17 @@ class Presence:
         self._seen = self._awake_since = now
         self._pauses: list[float] = []
         self._burst: int | None = None
+        self._restored = False
 
     def hear(self, burst: int | None, now: float, wall: float) -> bool:
         """Note a message. Returns whether the device has thereby come online."""
         silence = now - self._seen
+        if self._restored:
+            # Nobody knows how long this pause was, or whose it was.
+            self._restored = False
+            self._awake_since += silence
         # Shorter pauses cannot make a device's usual interval matter.
-        if silence * SILENT_INTERVALS > self._least or (silence > 1 and burst != self._burst):
+        elif silence * SILENT_INTERVALS > self._least or (silence > 1 and burst != self._burst):
             # A steady sender's first pause is an outage.
             if self._seen - self._awake_since > STEADY_SECONDS:
                 self._pauses = [0.0]
@@ -57,7 +62,13 @@ class Presence:
     def silence(self, now: float) -> float:
         return now - self._seen
 
-    def restore(self, online: bool, last_seen: float, silence: float, interval: float) -> None:
-        self.online, self.last_seen = online, last_seen
-        self._seen = self._awake_since = self._seen - silence
-        self._pauses = [interval] if interval else []
+    def awake(self) -> float:
+        """For how long it had been sending without a pause."""
+        return self._seen - self._awake_since
+
+    def restore(self, memory: Memory) -> None:
+        self.online, self.last_seen = memory.status.online, memory.status.last_seen
+        self._seen -= memory.silence
+        self._awake_since = self._seen - memory.awake
+        self._pauses = [memory.interval] if memory.interval else []
+        self._restored = True

@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from edgeda.runtime.alarms import AlarmChange
+from edgeda.runtime.gateway.device_clock import Dating
+from edgeda.runtime.gateway.notifier import Notifier
 from edgeda.runtime.gateway.records import Event, Prediction
 from edgeda.runtime.gateway.serving.device import Device
 from edgeda.runtime.gateway.serving.home_assistant import Discovery
+from edgeda.runtime.health import Reading
 
 if TYPE_CHECKING:
     from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
@@ -21,6 +25,7 @@ MAX_UNSENT = 20_000
 MAX_UNSTORED_EVENTS = 5_000
 MAX_MESSAGE = 500
 REPEAT_SECONDS = 60.0
+CHANGES_KEPT = 200
 WARNINGS = ("alarm", "sensor_fault", "unknown", "failure")
 
 Listener = Callable[[Sequence[Prediction]], None]
@@ -36,6 +41,7 @@ class Publisher:
     def __init__(self, client: "MqttClient | None", listener: Listener | None) -> None:
         self.client = client
         self.discovery: Discovery | None = None
+        self.notifier: Notifier | None = None
         self.unsent: dict[int, Message] = {}
         self.overflowed = 0
         self.events: deque[Event] = deque(maxlen=MAX_UNSTORED_EVENTS)
@@ -57,22 +63,63 @@ class Publisher:
         self.events.clear()
         return events, dict(self.unsent)
 
-    def predictions(self, devices: Sequence[Device], predictions: Sequence[Prediction]) -> None:
+    def predictions(self, predictions: Sequence[Prediction]) -> None:
         if self.client:
             publish = self.client.publish
-            for device, prediction in zip(devices, predictions, strict=True):
-                publish(device.topic, encode(prediction))
+            for prediction in predictions:
+                publish(f"edgeda/{prediction.device}/prediction", encode(prediction))
         if self._listener:
             self._listener(predictions)
 
-    def state(self, device: Device) -> None:
-        if state := device.state:
-            device.note_state(state)
-            self._queue(device.name, "state", state.encode())
+    def state(self, device: Device, state: str, date: float) -> bool:
+        """Returns whether the state is a new one."""
+        self._queue(device.name, "state", state.encode())
+        timeline = device.published.timeline
+        if timeline and timeline[-1][1] == state:
+            return False
+        device.published.timeline = (*timeline[1 - CHANGES_KEPT :], (round(date, 2), state))
+        return True
+
+    def reading(self, device: Device, reading: Reading, dating: Dating) -> None:
+        """Only the newest matters, so one that cannot be sent does not wait."""
+        if self.client:
+            payload = encode(dating.spell_reading(reading))
+            self.client.publish(f"edgeda/{device.name}/health", payload, True)
+
+    def alarm(self, device: Device, change: AlarmChange, dating: Dating) -> None:
+        alarm, before = change.alarm, device.published.alarm
+        if alarm.since is not None:
+            since, at = dating.spell(alarm.since)
+            # A reboot since then must not move the start.
+            if before.since is not None and change.kind != "withdrawn":
+                since, at = before.since, before.at
+            alarm = msgspec.structs.replace(alarm, since=since, at=at)
+        device.published.alarm = alarm
+        self.standing(device)
+        if change.kind:
+            t, at = dating.spell(change.t)
+            details = at, change.level, change.cause, change.step
+            self._send_event(device, Event(device.name, change.kind, t, change.message, *details))
+
+    def standing(self, device: Device) -> None:
+        fields = msgspec.structs.asdict(device.published.alarm)
+        extras = {key: value for key in ("cleared", "at") if (value := fields.pop(key))}
+        self._queue(device.name, "alarm", encode(fields | extras))
+
+    def remind(self, device: Device) -> None:
+        """Notify of a standing alarm that the last run could not deliver."""
+        alarm = device.published.alarm
+        device.published.untold = False
+        if self.notifier and alarm.since is not None and not alarm.acknowledged:
+            message = f"Alarm: {alarm.cause}."
+            event = Event(device.name, "alarm", alarm.since, message, alarm.at, alarm.level)
+            device.published.untold = self.notifier.tell(event)
 
     def introduce(self, device: Device) -> None:
         if self.discovery:
-            payload = self.discovery.payload(device.name, device.served.alarms)
+            signal = device.health.signal if device.health else None
+            alarms = bool(signal or device.served.rules.classes or device.published.alarm.cause)
+            payload = self.discovery.payload(device.name, alarms, signal)
             self._queue(device.name, self.discovery.topic(device.name), payload)
 
     def availability(self, device: Device) -> None:
@@ -80,26 +127,33 @@ class Publisher:
         online = device.presence.online
         self._queue(device.name, "availability", b"online" if online else b"offline")
 
-    def event(self, device: Device, kind: str, message: str) -> None:
-        event = Event(device.name, kind, round(time.time(), 3), message[:MAX_MESSAGE])
-        level = logging.WARNING if kind in WARNINGS else logging.INFO
-        log.log(level, "%s: %s", device.name, event.message, extra={"kind": kind})
-        self.events.append(event)
-        self._queue(device.name, "event", encode(event))
+    def event(self, device: Device, kind: str, message: str, stamp: float | None = None) -> None:
+        """Without the `stamp` of a sample, it is dated by what the device's clock shows now."""
+        stamp = device.clock.stamp_at(time.time()) if stamp is None else stamp
+        t, at = device.intake.dating.spell(stamp)
+        self._send_event(device, Event(device.name, kind, t, message, at))
 
-    def complain(self, device: Device, kind: str, about: str, message: str, now: float) -> None:
+    def complain(
+        self,
+        device: Device,
+        kind: str,
+        about: str,
+        message: str,
+        now: float,
+        stamp: float | None = None,
+    ) -> None:
         """An event that a broken sensor could raise without end: once a minute at most."""
-        if now >= device.said.get(about, 0):
-            device.said[about] = now + REPEAT_SECONDS
-            self.event(device, kind, message)
+        if now >= device.published.quiet_until.get(about, 0):
+            device.published.quiet_until[about] = now + REPEAT_SECONDS
+            self.event(device, kind, message, stamp)
 
     def withdraw(self, names: Collection[str]) -> None:
         """Drop what waits to be said of these devices, and clear their retained topics."""
         self.unsent = {n: message for n, message in self.unsent.items() if message[0] not in names}
         self.events = deque((e for e in self.events if e.device not in names), MAX_UNSTORED_EVENTS)
         for name in names:
-            self._queue(name, "state", b"")
-            self._queue(name, "availability", b"")
+            for kind in ("state", "availability", "alarm", "health"):
+                self._queue(name, kind, b"")
             if self.discovery:
                 self._queue(name, self.discovery.topic(name), b"")
 
@@ -109,8 +163,12 @@ class Publisher:
         for device in devices:
             if (device.name, "availability") not in waiting:
                 self.availability(device)
-            if (device.name, "state") not in waiting:
-                self.state(device)
+            if (device.name, "state") not in waiting and (state := device.state):
+                self._queue(device.name, "state", state.encode())
+            if (device.name, "alarm") not in waiting:
+                self.standing(device)
+            if device.health and device.health.latest:
+                self.reading(device, device.health.latest, device.intake.dating)
 
     def send(self) -> None:
         if (client := self.client) is None:
@@ -128,6 +186,15 @@ class Publisher:
                 self._in_flight[sent] = self._waiting[0]
             self._waiting.popleft()
         client.flush()
+
+    def _send_event(self, device: Device, event: Event) -> None:
+        event.message = event.message[:MAX_MESSAGE]
+        level = logging.WARNING if event.kind in WARNINGS else logging.INFO
+        log.log(level, "%s: %s", device.name, event.message, extra={"kind": event.kind})
+        self.events.append(event)
+        self._queue(device.name, "event", encode(event))
+        if self.notifier and self.notifier.tell(event) and event.kind == "alarm":
+            device.published.untold = True
 
     def _queue(self, name: str, kind: str, payload: bytes) -> None:
         if self.client is None:

@@ -14,6 +14,7 @@ class Drift(msgspec.Struct, gc=False):
     drifting: bool = False
     strangeness: int = 0
     strange: bool = False
+    recognised: bool = False
 
     def follow(self, novelty: float) -> tuple[str, str] | None:
         """Take a window's novelty. Returns the kind and the message of an event, if one is due."""
@@ -43,7 +44,16 @@ class Drift(msgspec.Struct, gc=False):
             )
         return event
 
+    def recognise(self) -> None:
+        """The device's state is normal."""
+        self.recognised = True
+
     def turns_strange(self) -> bool:
-        """A burst may be too short for a run of strange windows, so its verdict counts as one."""
-        was, self.strange = self.strange, True
-        return not was
+        """Its state is unknown. A burst may be too short for a run of strange windows.
+
+        A device that has looked unknown from its first day has shifted, not changed.
+        """
+        if self.strange or not self.recognised:
+            return False
+        self.strange = True
+        return True

@@ -1,9 +1,10 @@
 """Turns one device's windows into a steady state, and each burst into one verdict."""
 
 from collections import Counter, deque
+from collections.abc import Collection
 
 from edgeda.core.signal import Signal
-from edgeda.runtime.gateway.records import SENSOR_FAULT
+from edgeda.runtime.alarms.results import SENSOR_FAULT
 
 SPAN_SECONDS = 2.0
 MIN_SPAN, MAX_SPAN = 5, 15
@@ -13,31 +14,27 @@ LONGEST_BURST = 60.0
 class Debouncer:
     """`state` follows the majority of the latest windows, or of a whole burst once it ends.
 
-    `push` and `end` say whether `state` is now to be announced.
+    `pooled` classes vote together, so that several faults cannot lose to one normal class.
+    `push` and `end` say whether `state` is now to be announced. It began at `since`.
     """
 
-    __slots__ = (
-        "_announced",
-        "_hold",
-        "_last",
-        "_recent",
-        "_span",
-        "_start",
-        "_tally",
-        "_window",
-        "state",
-    )
-
-    def __init__(self, signal: Signal, hop: int) -> None:
+    def __init__(self, signal: Signal, hop: int, pooled: Collection[str] = ()) -> None:
         self.state: str | None = None
-        self._window = signal.window / signal.rate
-        self._span = min(max(round(SPAN_SECONDS * signal.rate / hop), MIN_SPAN), MAX_SPAN)
-        self._recent: deque[str] = deque(maxlen=self._span)
+        self.since = 0.0
+        self.pooled = pooled
+        self.span = min(max(round(SPAN_SECONDS * signal.rate / hop), MIN_SPAN), MAX_SPAN)
+        self._window, self._step = signal.window / signal.rate, hop / signal.rate
+        self._recent: deque[str] = deque(maxlen=self.span)
         # A segment's verdicts while its state is withheld, which lasts until `_hold` seconds in.
         self._tally: Counter[str] | None = None
         self._hold = 0.0
         self._start = self._last = float("-inf")
         self._announced = False
+
+    @property
+    def withheld(self) -> bool:
+        """Whether the state awaits the end of a burst."""
+        return self._tally is not None
 
     def begin(self, t: float, numbered: bool) -> None:
         """The first window after an end starts at `t`. `numbered`: its sender counts bursts."""
@@ -69,12 +66,18 @@ class Debouncer:
         if verdict == self.state:
             return False
         votes = recent.count(verdict)
-        # Faults may alternate so that none has a majority, yet the old state is plainly over.
-        gone = len(recent) == self._span and votes > 1 and self.state not in recent
-        if votes > self._span // 2 or gone:
-            self.state, self._announced = verdict, True
-            return True
-        return False
+        # States may alternate so that none has a majority, yet the old one is plainly over.
+        gone = len(recent) == self.span and votes > 1 and self.state not in recent
+        if votes <= self.span // 2 and not gone:
+            if verdict not in self.pooled or self.state in self.pooled:
+                return False
+            faults = [each for each in recent if each in self.pooled]
+            if (votes := len(faults)) <= self.span // 2:
+                return False
+            verdict = self._winner(Counter(faults))
+        self.state, self._announced = verdict, True
+        self.since = max(t - (votes - 1) * self._step, self._start)
+        return True
 
     def end(self, final: bool) -> bool:
         """The segment is over, or if not `final` has gone silent and might go on."""
@@ -82,13 +85,18 @@ class Debouncer:
         if tally is None and self.state is None:
             tally = Counter(self._recent)
         if tally:
-            ((verdict, _),) = tally.most_common(1)
+            verdict = self._winner(tally)
             announce = verdict != self.state or not self._announced
-            self.state, self._announced = verdict, True
+            self.state, self._announced, self.since = verdict, True, self._start
         if final:
             self._tally, self._announced = None, False
         return announce
 
-    def forget(self) -> None:
-        self.state = None
+    def forget(self, state: str | None = None) -> None:
+        self.state = state
         self._recent.clear()
+
+    def _winner(self, tally: Counter[str]) -> str:
+        ranked = tally.most_common()
+        faults = [(name, votes) for name, votes in ranked if name in self.pooled]
+        return faults[0][0] if sum(votes for _, votes in faults) >= ranked[0][1] else ranked[0][0]
