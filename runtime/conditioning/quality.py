@@ -10,8 +10,9 @@ FROZEN, CLIPPED = 1, 2
 
 _MIN_SAMPLES = 32  # shorter windows hold features, which may rightly be constant
 _ROUNDING = 2e-6  # what resampling adds to a constant
-_CLIPPED_SHARE = 0.04
+_CLIPPED_SHARE = 0.1  # less takes about 1% off a wave, and is what footfalls do to a 4 g sensor
 _COARSE_LEVELS = 24
+_NEAR_LEVELS = 3.5  # a sensor at rest fills the levels beside its highest; a clipped one does not
 
 
 def window_faults(x: Floats, profile: SourceProfile | None = None) -> NDArray[np.uint8]:
@@ -54,7 +55,10 @@ def describe_faults(bits: int) -> str:
 def _clipped(
     x: Floats, repeats: NDArray[np.bool_], profile: SourceProfile | None
 ) -> NDArray[np.bool_]:
-    """Per window and channel: values pile up at an end of a range that is wide."""
+    """Per window and channel: values pile up at an end of a wide range, again and again.
+
+    An impact clips for a moment, and is no fault of the sensor.
+    """
     top, bottom = x.max(axis=2, keepdims=True), x.min(axis=2, keepdims=True)
     at_limit = (x == top) | (x == bottom)
     if x.shape[1] > 1:
@@ -69,6 +73,16 @@ def _clipped(
     wide = spread > _COARSE_LEVELS * finest
     if profile is not None:
         wide |= spread > np.array(profile.spread)[where[1]]
-    flat = np.count_nonzero(at_limit[where][:, 1:] & repeats[where], axis=1) >= 2
-    piled[where] = wide & flat
+    x, at_limit, near = x[where], at_limit[where], _NEAR_LEVELS * finest[:, None]
+    walls = np.zeros_like(at_limit)
+    for distance in (top[where] - x, x - bottom[where]):
+        at_end = at_limit & (distance == 0)
+        beside = (distance > 0) & (distance < np.minimum(near, spread[:, None] / 10))
+        walls |= at_end & (at_end.sum(axis=1) > beside.sum(axis=1))[:, None]
+    samples = x.shape[1]
+    many = walls.sum(axis=1) >= _CLIPPED_SHARE * samples + 2
+    flat = np.count_nonzero(walls[:, 1:] & repeats[where], axis=1) >= 2
+    quarters = walls[:, : samples // 4 * 4].reshape(len(x), 4, -1).any(axis=2).sum(axis=1)
+    outside = walls.argmax(axis=1) + walls[:, ::-1].argmax(axis=1)
+    piled[where] = wide & many & flat & (quarters >= 3) & (outside < samples / 2)
     return piled

@@ -121,3 +121,16 @@ def test_a_channel_that_was_constant_in_the_source_may_be():
     x = X.copy()
     x[:, 5] = 1
     assert window_faults(x).all() and not window_faults(x, profile_source(x, SIX)).any()
+
+
+def test_an_impact_that_clips_for_a_moment_is_no_fault():
+    x = X[:100].copy()
+    for window, start in zip(x, range(0, 88, 2), strict=False):
+        window[:3, start : start + 40] += 9 * np.sin(np.arange(40) / 3) * np.linspace(1, 0.3, 40)
+    assert not window_faults(np.clip(x[:, :3], -2, 2)[x[:, :3].max(axis=(1, 2)) > 5]).any()
+
+
+def test_a_sensor_at_rest_that_is_nudged_once_is_not_clipped():
+    steps = np.random.default_rng(0).choice([0, 1, 2], (50, 3, 64), p=[0.3, 0.4, 0.3])
+    steps[:, :, 20:24] += [30, 90, 60, 20]
+    assert not window_faults((0.5 + steps / 256).astype(np.float32)).any()
