@@ -109,7 +109,7 @@ class Assessor:
             return self.measure(cut, rpm)
         below = STOPPED_BELOW if self._rules.normal is not None else 0
         flags = flag_windows(cut.x, model.manifest.profile, below)
-        results = classify(model, cut.x, [FROZEN_FLAG] * len(flags) if getattr(cut, "frozen", False) else flags)
+        results = classify(model, cut.x, [FROZEN_FLAG] * len(flags) if cut.frozen else flags)
         return self.follow(cut, results, 0.0, rpm, numbered)
 
     def follow(
@@ -133,7 +133,7 @@ class Assessor:
         """Give the baseline a cut of its own signal."""
         if (health := self.health) is None:
             return
-        frozen = ((window_faults(cut.x) & FROZEN > 0) | getattr(cut, "frozen", False)).tolist()
+        frozen = ((window_faults(cut.x) & FROZEN > 0) | cut.frozen).tolist()
         for first, last, reason in _segments(cut):
             self._measure(health, cut, [n for n in range(first, last) if not frozen[n]], shift, rpm)
             if reason:

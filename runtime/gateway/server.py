@@ -1,6 +1,5 @@
 """The gateway's main loop: read, predict, publish. Disk and adaptation have their own threads."""
 
-import hashlib
 import logging
 import threading
 import time
@@ -14,6 +13,7 @@ from edgeda.firmware_bridge.decoders.stream_format import AS_SENT, StreamFormat
 from edgeda.firmware_bridge.transports import Transport, wait
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt import MqttTransport
+from edgeda.firmware_bridge.transports.mqtt_session import KeptSession
 from edgeda.firmware_bridge.transports.serial import DEFAULT_BAUD, SerialTransport
 from edgeda.firmware_bridge.transports.topics import DEFAULT_TOPICS
 from edgeda.runtime.conditioning import Windower
@@ -94,12 +94,11 @@ class Gateway:
             signal = models.base.model.manifest.signal
             Windower(signal, settings.hop)  # Refuses a bad hop now, not at the first message.
             if broker is not None:
-                place = hashlib.sha256(f"{settings.name}:{folder.path.resolve()}".encode())
                 self.mqtt = MqttTransport(
                     broker,
                     stream,
                     topics,
-                    client_id=f"edgeda-{place.hexdigest()[:16]}",
+                    session=KeptSession(folder.path / "mqtt-session.json", settings.name),
                     status_topic=f"edgeda/gateway/{settings.name}/status",
                 )
                 self.transports.append(self.mqtt)

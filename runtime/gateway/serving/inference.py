@@ -45,7 +45,7 @@ class Inference:
         by_model: dict[Served, list[Entry]] = {}
         for entry in entries:
             device, cut, _ = entry
-            if cut.notices or getattr(cut, "frozen", False) or device.windows >= device.intake.check_at:
+            if cut.notices or cut.frozen or device.windows >= device.intake.check_at:
                 self._check(device, cut, now)
             by_model.setdefault(device.served, []).append(entry)
         if len(by_model) > 1:
@@ -66,7 +66,7 @@ class Inference:
         for device, cut, dating in entries:
             row, count = len(predictions), len(cut.t)
             own = results[row : row + count]
-            if getattr(cut, "frozen", False):
+            if cut.frozen:
                 own = [(*result[:4], FROZEN_FLAG) for result in own]
             self.follow(device, cut, dating, own, device.served.name, predictions, offers, now)
             if count:
@@ -180,7 +180,7 @@ class Inference:
                 self._publisher.complain(device, "sensor_fault", notice.kind, notice.message, now)
         intake, profile = device.intake, device.served.model.manifest.profile
         due = cut.t and device.windows >= intake.check_at
-        if getattr(cut, "frozen", False):
+        if cut.frozen:
             self._set_faulty(device, FROZEN_FLAG, REPEATING, now)
         elif due and intake.withholds(cut, device.windows, profile):
             self._set_faulty(device, "mismatch", intake.mismatch or "", now)

@@ -163,5 +163,5 @@ class Intake:
             windower.used - withheld,
             windower.pending + waiting,
             {reason: count for reason, count in dropped.items() if count},
-            getattr(windower, "gaps", 0),
+            windower.gaps,
         )
