@@ -1,28 +1,162 @@
-"""When an unlabeled round may turn an alarm into the normal class."""
+"""Holds a round's labels for a machine against the physics of its band levels.
+
+The teacher sees only how the windows group. So it can find a healthy class in a machine that is
+only worn, name the states of a rig that is unlike the source, or give a new fault an old name.
+"""
+
+from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edgeda.core.signal import Indices
-from edgeda.toolkit.adaptation.proposal import UNLABELED, Proposal
+from edgeda.core.kinds import MIN_SPECTRUM
+from edgeda.core.signal import Floats, Indices
+from edgeda.runtime.health.features import BANDS, RMS, analyser_of
+from edgeda.runtime.health.states import find_states
+from edgeda.runtime.windows import Windows
+from edgeda.toolkit.adaptation.proposal import UNLABELED, Proposal, RefusedError
 
 # Healthy windows that spread wider than this many source classes are more than one state.
 _ONE_STATE = 1.6
+_FEWEST = 5
+# Two groups are apart at this many standard deviations. Cutting one group in two gives about 3.
+_APART = 4.2
+# How far classes lie from the source's, as a share of the distance between the source's classes.
+# Beyond the first, only a full set of groups can tell which is which; beyond the second, nothing.
+_SHIFTED, _FOREIGN = 0.6, 1.25
+_FULL_SET = 0.8
+# In dB: faults this much louder than health make loudness a sign of a fault.
+_LOUDER = 2.0
+# A group of which this share is nearer to a fault than to health is not healthy.
+_WORN_SHARE = 0.3
+# A second group within a class is another state once it lies this share of the way to a neighbour.
+_OTHER_STATE = 0.5
+
+
+class _Classes:
+    """The band levels of labelled windows, and the centre of each class that has enough of them."""
+
+    def __init__(self, windows: Windows, labels: Indices) -> None:
+        self.levels = analyser_of(windows.signal).summaries(windows.x)["levels"].astype(np.float32)
+        self.bands = self.levels[:, :, BANDS].reshape(len(labels), -1)
+        found, counts = np.unique(labels[labels != UNLABELED], return_counts=True)
+        self.rows = {int(it): np.flatnonzero(labels == it) for it in found[counts >= _FEWEST]}
+        self.centres = {label: self.centre(rows) for label, rows in self.rows.items()}
+
+    def centre(self, rows: Indices) -> Floats:
+        centre: Floats = np.median(self.bands[rows], axis=0)
+        return centre
+
+    def loudness(self, label: int) -> float:
+        return float(np.median(self.levels[self.rows[label], :, RMS].mean(axis=1)))
+
+    def apart(self, first: Indices, second: Indices) -> bool:
+        one, other = self.bands[first], self.bands[second]
+        direction = (one.mean(axis=0) - other.mean(axis=0)) / (one.var(0) + other.var(0) + 1e-3)
+        here, there = one @ direction, other @ direction
+        return bool((here.mean() - there.mean()) ** 2 > _APART**2 * (here.var() + there.var()) / 2)
 
 
 def guard_machine(proposal: Proposal, normal: int) -> Indices:
-    """The labelling's labels, with alarms restored where clearing them could hide a fault.
+    """The labels to learn: alarms stay where health is not shown, and new faults get none.
 
-    An alarm is cleared on the owner's word, or when every class is accounted for and the healthy
-    windows are a single state. A growing fault, or one the source never had, fails that test.
+    Raises:
+        RefusedError: The data fits no class.
     """
     labels, known = proposal.labels, proposal.known
-    healthy = labels == normal
-    cleared = healthy & (proposal.present != normal) & (known == UNLABELED)
-    if not cleared.any():
-        return labels
-    if (known == normal).any():
+    cleared = (labels == normal) & (proposal.present != normal) & (known == UNLABELED)
+    if vouched := bool((known == normal).any()):
         cleared &= proposal.distances[known == normal].min(axis=0) > _ONE_STATE
-    elif len(np.unique(labels)) == len(np.unique(proposal.source.y)):
-        if np.quantile(proposal.distances[np.ix_(healthy, healthy)], 0.9) <= _ONE_STATE:
-            return labels
-    return np.where(cleared, proposal.present, labels)
+    if proposal.windows.signal.window < MIN_SPECTRUM:
+        return np.where(cleared, proposal.present, labels)
+    source = _Classes(proposal.source.windows, proposal.source.y)
+    target = _Classes(proposal.windows, np.where(np.isin(labels, list(source.rows)), labels, -1))
+    if not target.rows or len(source.rows) < 2:
+        return np.where(cleared, proposal.present, labels)
+
+    cut_up = [
+        pair
+        for pair in combinations(target.rows, 2)
+        if not target.apart(*(target.rows[it] for it in pair))
+        and source.apart(*(source.rows[it] for it in pair))
+    ]
+    groups = len(target.rows) - len({second for _, second in cut_up})
+    complete = groups >= _FULL_SET * len(source.rows)
+    resonates = analyser_of(proposal.windows.signal).hears_bearings
+    if resonates and len(np.setdiff1d(known, [UNLABELED, normal])) == 0:
+        _check_fit(source, target, complete)
+    distinct = complete and not any(normal in pair for pair in cut_up)
+    if not vouched and distinct and _shows_health(source, target, normal):
+        cleared[:] = False
+    labels = np.where(cleared, proposal.present, labels)
+    return np.where(_other_states(source, target, normal) & (known == UNLABELED), UNLABELED, labels)
+
+
+def _check_fit(source: _Classes, target: _Classes, complete: bool) -> None:
+    """Speed and load change a machine's loudness, but its resonances stay where they are."""
+    shifts = np.array([centre - source.centres[label] for label, centre in target.centres.items()])
+    misfit = _size(shifts - shifts.mean()).mean()
+    between = np.mean([_size(a - b) for a, b in combinations(source.centres.values(), 2)])
+    if misfit > (_FOREIGN if complete else _SHIFTED) * between:
+        raise RefusedError(
+            "The data fits none of the model's classes: this machine vibrates unlike the one that "
+            "it was trained on, so its states cannot be named without labels."
+        )
+
+
+def _shows_health(source: _Classes, target: _Classes, normal: int) -> bool:
+    """Whether the group that is called normal could be a healthy machine."""
+    faults = [label for label in target.rows if label != normal]
+    if normal not in target.rows or not faults:
+        return False
+    louder = min(map(source.loudness, faults)) > source.loudness(normal) + _LOUDER
+    if louder and target.loudness(normal) > min(map(target.loudness, faults)):
+        return False
+    rises = np.array([source.centres[it] - source.centres[normal] for it in faults]).clip(min=0)
+    if _size(rises).max() < _LOUDER:
+        return True  # The source's faults raise no band, so levels tell nothing.
+    # Several faults tell how much louder this machine is. A single one may just have grown.
+    gain = np.mean([target.centres[it] - source.centres[it] for it in faults]) * (len(faults) > 1)
+    healthy = target.bands[target.rows[normal]]
+    for bands in (healthy, healthy - gain):
+        nearest = (np.square(source.bands).sum(axis=1) - 2 * bands @ source.bands.T).argmin(axis=1)
+        if np.mean(~np.isin(nearest, source.rows[normal])) < _WORN_SHARE:
+            return True
+    return False
+
+
+def _other_states(source: _Classes, target: _Classes, normal: int) -> NDArray[np.bool_]:
+    """Marks the groups that share a class with one that is more like the source's."""
+    shift = np.median([it - source.centres[label] for label, it in target.centres.items()], axis=0)
+    others, split = np.zeros(len(target.bands), bool), set()
+    for label, rows in target.rows.items():
+        centre = source.centres[label]
+        nearest = min(_size(it - centre) for name, it in source.centres.items() if name != label)
+        own = [source.centre(it) for it in _states(source, source.rows[label])]
+        width = max((_size(a - b) for a, b in combinations(own, 2)), default=0.0)
+        best, *rest = sorted(
+            _states(target, rows), key=lambda it: _size(target.centre(it) - shift - centre)
+        )
+        reach = max(_OTHER_STATE * nearest, width)
+        far = [
+            state
+            for state in rest
+            if _size(target.centre(state) - target.centre(best)) > reach
+            and target.apart(state, best)
+        ]
+        for state in far:
+            others[state] = True
+            split.add(label)
+    # Where most classes come in several groups, those are the machine's speeds or loads.
+    speeds = 2 * len(split) > len(target.rows) and (normal in split or normal not in target.rows)
+    return others & (not speeds)
+
+
+def _states(classes: _Classes, rows: Indices) -> list[Indices]:
+    return [rows[it] for it in find_states(classes.levels[rows], np.full(len(rows), np.nan))]
+
+
+def _size(gaps: Floats) -> Floats:
+    """The typical band's difference."""
+    size: Floats = np.sqrt(np.square(gaps).mean(axis=-1))
+    return size
