@@ -8,11 +8,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
+from edgeda.core.errors import ModelError
 from edgeda.core.units import unit_factor
 from edgeda.export.c.graph import Array, read_nodes
 from edgeda.export.c.lowering import lower
 from edgeda.export.c.program import C_TYPES, literal
 from edgeda.firmware_bridge.decoders.frame import NAMES, UNITS
+from edgeda.runtime.alarms import AlarmRules
+from edgeda.runtime.alarms.results import STOPPED_BELOW
 from edgeda.runtime.model import Model
 from edgeda.runtime.model_folder.manifest import GRAPHS, Manifest
 from edgeda.runtime.model_folder.sensor_weights import SensorWeights, model_id, signature
@@ -130,10 +133,13 @@ class Translation(NamedTuple):
 def translate(model: Model) -> Translation:
     """The model's int8 graph as C. An operator that cannot be written is a ModelError."""
     manifest = model.manifest
+    if model.graph is None or model.reference is None:
+        raise ModelError(
+            "A monitor has no network to write as C.", "Serve it on a gateway, with raw samples."
+        )
     graph = (model.folder / GRAPHS["int8"]).read_bytes()
-    program = lower(
-        read_nodes(graph, model.reference, len(manifest.classes)), model.graph.window_shape
-    )
+    nodes = read_nodes(graph, model.reference, len(manifest.classes))
+    program = lower(nodes, model.graph.window_shape)
     body, memory = program.body()
     # Every member fills whole words, so that no compiler pads the struct.
     lengths = [len(array) + -array.nbytes % 4 for array in program.weights]
@@ -185,7 +191,7 @@ def _header(manifest: Manifest, weights: SensorWeights) -> str:
         class_names=_list(map(_string, manifest.classes)),
         codes=_list(codes.get(name, 0) for name in signal.channels),
         factors=_list(_list(map(literal, row)) for row in factors),
-        alarms=_list(int(name in _alarm_classes(manifest)) for name in manifest.classes),
+        alarms=_list(int(name in AlarmRules.of(manifest).classes) for name in manifest.classes),
         stopped=_list(map(literal, _stopped_below(manifest))),
         signature=signature(manifest),
         model=_list(model_id(manifest)),
@@ -194,14 +200,10 @@ def _header(manifest: Manifest, weights: SensorWeights) -> str:
     )
 
 
-def _alarm_classes(manifest: Manifest) -> set[str]:
-    return set(manifest.classes) - {manifest.normal} if manifest.normal else set()
-
-
 def _stopped_below(manifest: Manifest) -> list[float]:
     """A machine stands still if no channel's standard deviation reaches its figure."""
     if manifest.normal and manifest.profile and any(manifest.profile.quietest):
-        return [0.2 * level or 1e18 for level in manifest.profile.quietest]
+        return [STOPPED_BELOW * level or 1e18 for level in manifest.profile.quietest]
     return [0.0] * len(manifest.signal.channels)
 
 

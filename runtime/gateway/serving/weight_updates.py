@@ -71,6 +71,7 @@ def _body(model: Model) -> tuple[bytes, bytes]:
             windows = [pack_window(x) for x in vectors["x"][:VECTORS]]
     except (OSError, ValueError) as error:
         raise ModelError(f"The test vectors in {model.folder} cannot be read.") from error
-    x = np.stack([unpack_window(window, *model.graph.window_shape) for window in windows])
+    signal = model.manifest.signal
+    x = np.stack([unpack_window(it, len(signal.channels), signal.window) for it in windows])
     int8 = model if model.precision == "int8" else Model.load(model.folder, "int8")
     return weights.layout, weights.content + pack_vectors(windows, int8.run(x).probabilities)
