@@ -13,7 +13,7 @@ AT_REST = frozenset({"stopped", "off", "idle"})
 # Classes that are an alarm even where no class is the normal one.
 ALWAYS = frozenset({"fall", "falls", "falling"})
 # The confidence at which one window fires. docs/results/alarms.md shows what others cost.
-SURE = 0.7
+SURE = 0.6
 
 
 @dataclass(frozen=True)
