@@ -82,7 +82,9 @@ class Baseline:
             vouched,
             float(np.median(rows["windows"])),
             np.array([np.median(levels[it], axis=0) for it in states]),
-            np.array([_limits(levels[it], levels) for it in states], np.float32),
+            np.array(
+                [_limits(levels[it], rows["nearby"][it], levels) for it in states], np.float32
+            ),
             np.array([(rpm[it].min(), rpm[it].max()) for it in states]),
             np.array([rows["envelope"][it].mean(axis=0, dtype=np.float32) for it in states]),
             thinned(rows, KEPT_ROWS).copy(),
@@ -117,6 +119,7 @@ class Baseline:
         if faster is not None or overall < _overall(typical) - thresholds.NEW_STATE_FALL:
             # Acceleration grows with the square of the speed.
             expected = 40 * np.log10(max(faster or 1.0, 1.0))
+            allowed[:, BANDS] = self._moved_limits(index, faster or 0.5) - typical[:, BANDS]
             allowed += thresholds.NEW_STATE_MARGIN + expected
             return Comparison(NEW_STATE, index, rise, allowed, 0.0)
         pattern = 0.0
@@ -149,6 +152,14 @@ class Baseline:
         if (same := apart <= thresholds.SAME_SPEED).any():
             return int(np.where(same, gaps, np.inf).argmin()), None
         return int(apart.argmin()), float(ratios[apart.argmin()])
+
+    def _moved_limits(self, index: int, faster: float) -> Floats:
+        """At another speed, a band may hold the lines of any band that they can have come from."""
+        edges = analyser_of(self.signal).edges_hz
+        low, high = edges[:-1, None] * min(1 / faster, 1), edges[1:, None] * max(1 / faster, 1)
+        sources = (edges[1:] > low) & (edges[:-1] < high)
+        limits: Floats = np.where(sources, self.limits[index, :, None, BANDS], -np.inf).max(axis=2)
+        return limits
 
     def _quietest_running(self) -> float:
         """A learned state far under all the others is the machine at rest."""
@@ -207,11 +218,12 @@ def _overall(levels: Floats) -> float:
     return float(10 * np.log10(np.sum(10.0 ** (levels[:, RMS].astype(float) / 10))))
 
 
-def _limits(state: Floats, everything: Floats) -> Floats:
+def _limits(state: Floats, nearby: Floats, everything: Floats) -> Floats:
     """The warning limits of one state, given the healthy levels of all."""
     spread = everything.std(axis=0)
     spread = np.maximum(spread, np.median(spread))
     limits: Floats = np.quantile(state, thresholds.TOP_QUANTILE, axis=0)
+    limits[:, BANDS] = np.quantile(nearby.astype(np.float32), thresholds.TOP_QUANTILE, axis=0)
     limits += np.clip(thresholds.BAND_SPREADS * spread, *thresholds.BAND_RISE)
     typical = np.median(state, axis=0)
     faint = 10 * np.log10(1 + thresholds.FAINT_SHARE * 10 ** ((typical[:, RMS:] - typical) / 10))

@@ -14,6 +14,8 @@ from edgeda.runtime.health.reading import Trend
 # Band edges grow with the square of their number, so they are narrow where shaft orders lie.
 # A slow sensor hears little but lines, so it gets more bands.
 _BANDS, _SLOW_BANDS, _NARROWEST = 24, 64, 3
+# Load moves a machine's lines by about this share of their frequency.
+_SLIP = 0.02
 # Only a window's ends are tapered: a full taper would waste half of a short burst.
 _TAPERED = 0.075
 # Further under a channel's total than this lie only rounding and leakage.
@@ -54,8 +56,9 @@ class Analyser:
     """Measures windows of one signal.
 
     A summary is a record of `dtype`. Its `levels` are (channels, bands + 2) in dB: the bands,
-    the kurtosis and the RMS. `envelope` has the levels of the envelope's spectrum. For a slow
-    sensor, `tilts` say where in each band its power lies, from -5 to 5: a line's exact place.
+    the kurtosis and the RMS. `nearby` is what each band would read if the lines just outside it
+    moved in. `envelope` has the levels of the envelope's spectrum. For a slow sensor,
+    `tilts` say where in each band its power lies, from -5 to 5: a line's exact place.
     """
 
     def __init__(self, signal: Signal) -> None:
@@ -72,6 +75,10 @@ class Analyser:
         edges = np.maximum(wanted, 1 + _NARROWEST * np.arange(count))
         self._edges = edges[edges <= max(bins - _NARROWEST, 1)]
         widths = np.diff(self._edges, append=bins)
+        low = np.floor(self._edges * (1 - _SLIP)).clip(min=1)
+        bin_numbers, high = np.arange(bins)[:, None], np.ceil((self._edges + widths) * (1 + _SLIP))
+        within = (low <= bin_numbers) & (bin_numbers < high)
+        self._widened = (within * widths / within.sum(axis=0)).astype(np.float32)
         places = [10 * ((np.arange(width) + 0.5) / width - 0.5) for width in widths]
         self._places = np.concatenate([[0], *places]).astype(np.float32)
         self.edges_hz = np.append((self._edges - 0.5) * self._hz, signal.rate / 2)
@@ -89,6 +96,7 @@ class Analyser:
                 ("windows", "<u2"),
                 ("burst", "?"),
                 ("levels", "<f2", (len(signal.channels), len(self._edges) + 2)),
+                ("nearby", "<f2", (len(signal.channels), len(widths))),
                 ("tilts", "<f2", (len(signal.channels), len(widths) * (not self.hears_bearings))),
                 ("envelope", "<f2", (len(self._cells),)),
             ]
@@ -103,7 +111,9 @@ class Analyser:
         for at in range(0, len(x), step):
             spectrum, _, variance, fourth = self._transform(x[at : at + step])
             part = rows[at : at + step]
-            part["levels"], part["tilts"] = self._banded(_power(spectrum), variance, fourth)
+            part["levels"], part["nearby"], part["tilts"] = self._banded(
+                _power(spectrum), variance, fourth
+            )
         return rows
 
     def measure(self, x: Floats) -> Sums:
@@ -125,12 +135,10 @@ class Analyser:
 
     def summary(self, sums: Sums, t: float, rpm: float | None, burst: bool) -> NDArray[np.void]:
         """One record, in an array of its own."""
-        levels, tilts = self._banded(sums.power / sums.windows, *sums.moments[:2] / sums.windows)
+        banded = self._banded(sums.power / sums.windows, *sums.moments[:2] / sums.windows)
         envelope = 10 * np.log10(sums.envelope / sums.windows + _SILENCE)
         speed = np.nan if rpm is None else rpm
-        return np.array(
-            [(t, speed, min(sums.windows, 9999), burst, levels, tilts, envelope)], self.dtype
-        )
+        return np.array([(t, speed, min(sums.windows, 9999), burst, *banded, envelope)], self.dtype)
 
     def trend(self, sums: Sums) -> dict[str, Trend]:
         moments = (sums.moments / sums.windows).tolist()
@@ -160,17 +168,18 @@ class Analyser:
         variance = np.einsum("ncs->nc", squares) * scale
         return spectrum, squares, variance, np.einsum("ncs,ncs->nc", squares, squares) * scale
 
-    def _banded(self, power: Floats, variance: Floats, fourth: Floats) -> tuple[Floats, Floats]:
-        """Levels and tilts, from the power in each bin."""
+    def _banded(self, power: Floats, variance: Floats, fourth: Floats) -> tuple[Floats, ...]:
+        """Levels, nearby levels and tilts, from the power in each bin."""
         bands = np.add.reduceat(power, self._edges, axis=-1)
         variance = np.maximum(variance[..., None], _SILENCE, dtype=np.float64)
         bands = np.maximum(bands, _DYNAMIC_RANGE * variance)
         kurtosis = np.maximum(fourth[..., None] / variance**2, 1)
         powers = np.concatenate([bands, kurtosis, variance], axis=-1)
         levels = 10 * np.log10(np.fmin(powers, 1e38))
+        nearby = 10 * np.log10(np.fmin(np.maximum(power @ self._widened, bands), 1e38))
         if self.hears_bearings:
-            return levels, bands[..., :0]
-        return levels, np.add.reduceat(power * self._places, self._edges, axis=-1) / bands
+            return levels, nearby, bands[..., :0]
+        return levels, nearby, np.add.reduceat(power * self._places, self._edges, axis=-1) / bands
 
     def _velocity_weights(self) -> Floats | None:
         """What turns the powers of bins 1 and up into (mm/s)², for each channel."""
