@@ -71,8 +71,8 @@ class OnSensor:
             mark = hash((message.t, *message.confidences))
             try:
                 if mark not in sensor.recent:
-                    sensor.recent.append(mark)
                     self._follow(device, sensor, message, now, waited)
+                    sensor.recent.append(mark)
             except DecodeError as error:
                 fleet.reject([Rejected(name, "undecodable", str(error))])
 
