@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 BASELINE, CLASSIFIER, BRIEF = "baseline", "classifier", "brief "
 # A check is a burst, or the few windows that make a state. So many in a row must agree before a
 # fault clears or is renamed. Each return or new name asks for more, as a worn bearing wavers.
-CHECKS_TO_CLEAR = (2, 3, 12, 48)
-CHECKS_TO_RENAME = (1, 2, 12, 48)
+CHECKS_TO_CLEAR = (2, 3, 24, 96)
+CHECKS_TO_RENAME = (1, 3, 24, 96)
 # After this many quiet checks a machine's wavering is forgotten.
 CHECKS_TO_FORGET = 200
 # A fault that the model gave to this share of a healthy period is its mistake on this machine.
@@ -259,7 +259,7 @@ class Assessor:
                 saved.clearings = saved.renamings = 0
             return
         if held and held.name != fault:
-            if saved.agreeing < _needed(CHECKS_TO_RENAME, saved.renamings):
+            if saved.agreeing < _needed(CHECKS_TO_RENAME, saved.renamings + saved.clearings):
                 return
             saved.renamings += 1
         since = min(self._debouncer.since, t)

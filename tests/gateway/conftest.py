@@ -8,7 +8,7 @@ from edgeda.runtime.gateway.rounds import scheduler
 from edgeda.runtime.gateway.server import Gateway
 from edgeda.runtime.gateway.settings import Settings
 from support.broker import until
-from support.gateway import Process, Scripted, adaptable
+from support.gateway import Process, Scripted, adaptable, new_version
 
 
 @pytest.fixture(scope="session")
@@ -16,13 +16,20 @@ def model(model_folder, tmp_path_factory):
     return adaptable(model_folder, tmp_path_factory.mktemp("adaptable") / "model")
 
 
+@pytest.fixture(scope="session")
+def machine(model, tmp_path_factory):
+    """The same model, as one of vibration: its devices get a baseline, and no brief events."""
+    return new_version(model, tmp_path_factory.mktemp("machine") / "model", kind="vibration")
+
+
 @pytest.fixture
 def serve(model, broker, tmp_path):
     """Starts `edgeda serve` as a process, on the test's broker and state."""
     with ExitStack() as stack:
 
-        def start(*flags, url=broker.url, **options):
-            process = Process(tmp_path, model, "--mqtt", "--broker", url, *flags, **options)
+        def start(*flags, url=broker.url, model=model, **options):
+            given = [model] if model else []
+            process = Process(tmp_path, *given, "--mqtt", "--broker", url, *flags, **options)
             stack.callback(lambda: print(process.log))
             stack.callback(process.kill)
             return process

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from edgeda.firmware_bridge.samples import Samples
-from edgeda.runtime.gateway.records import Memory
 from edgeda.runtime.gateway.serving import publisher
-from edgeda.runtime.gateway.serving.loaded_models import Served
+from edgeda.runtime.gateway.serving.loaded_models import LoadedModels, Served
+from edgeda.runtime.gateway.store.versions import Index
 from edgeda.runtime.model import Model
-from support.gateway import HOP, Sensor, Stepped, balanced, new_version
+from support.gateway import HOP, Sensor, Stepped, balanced, new_version, still
 
 
 @pytest.fixture
@@ -22,10 +22,6 @@ def pump(gateway):
     sensor = Sensor("pump")
     gateway.play(sensor.messages("normal", 20))
     return sensor
-
-
-def still(hops):
-    return np.random.default_rng(0).normal([0, 0, 1], 0.002, (hops * HOP, 3))
 
 
 def test_the_state_is_debounced(gateway, pump):
@@ -152,11 +148,38 @@ def test_each_burst_gets_one_verdict_and_hourly_silence_is_not_offline(gateway, 
 
 def test_a_restart_does_not_forget_how_long_a_device_has_been_silent(gateway, pump, model):
     gateway.wait(8)
-    memory = Memory.unpack(gateway.fleet.devices["pump"].save(gateway.now, 0))
-    later = Stepped(model)
-    later.fleet.restore([memory], 0, later.now)
+    later = gateway.restarted(model)
     later.wait(3)
     assert later.said("pump", "state") == ["offline"]
+
+
+def test_a_restart_does_not_become_a_devices_usual_pause(gateway, pump, model):
+    gateway.wait(8)
+    later = gateway.restarted(model)
+    later.now += 27
+    later.play(pump.messages("normal", 5))
+    later.wait(11)
+    assert later.said("pump", "state")[-1] == "offline"
+
+
+def test_a_steady_sender_is_still_known_as_one_after_a_restart(gateway, pump, model):
+    gateway.play(pump.messages("normal", 50))
+    later = gateway.restarted(model)
+    for pause in (35, 11):
+        later.play(pump.messages("normal", 5))
+        later.wait(pause)
+    assert later.said("pump", "availability") == ["offline", "online", "offline"]
+
+
+def test_drift_goes_on_counting_after_a_restart_and_starts_anew_with_a_model(gateway, pump, model):
+    gateway.play(pump.messages("normal", 80))
+    later = gateway.restarted(model)
+    later.play(pump.messages("rattle", 4, gain=8))
+    assert later.device("pump").drift < gateway.device("pump").drift + 0.1
+    later.play(pump.messages("rattle", 150, gain=8))
+    assert later.device("pump").drifting
+    later.fleet.switch(LoadedModels(Index(), Served("v2", Model.load(model), None)), later.now)
+    assert (later.device("pump").drift, later.device("pump").drifting) == (0, False)
 
 
 def test_what_awaits_the_broker_is_bounded_and_the_newest_is_kept(gateway, pump, monkeypatch):

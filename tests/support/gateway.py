@@ -16,6 +16,7 @@ from edgeda.firmware_bridge.encoders import encode_frame
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
+from edgeda.runtime.gateway.records import Memory
 from edgeda.runtime.gateway.rounds.child import Decision, RoundError
 from edgeda.runtime.gateway.serving.fleet import Fleet
 from edgeda.runtime.gateway.serving.loaded_models import LoadedModels, Served
@@ -81,6 +82,14 @@ class Sensor:
     @property
     def windows(self):
         return self.sent // HOP - 1
+
+
+def still(hops):
+    return np.random.default_rng(0).normal([0, 0, 1], 0.002, (hops * HOP, 3))
+
+
+def frozen(hops):
+    return np.tile([0.1, 0.2, 1.0], (hops * HOP, 1))
 
 
 def balanced(counts):
@@ -156,9 +165,20 @@ class Stepped:
 
     def __init__(self, model, **settings):
         self.settings, self.now, self.predictions = Settings(**settings), 1000.0, []
+        self._settings = settings
         self.publisher = Publisher(MqttClient(Broker()), self.predictions.extend)
         served = Served("v1", Model.load(model), self.settings.alarms)
         self.fleet = Fleet(self.settings, LoadedModels(Index(), served), self.publisher)
+
+    def restarted(self, model):
+        """Another gateway, with what this one would have stored."""
+        later = Stepped(model, **self._settings)
+        later.now, memories = self.now, []
+        for device in self.fleet.devices.values():
+            memories.append(Memory.unpack(device.save(self.now, 0)))
+            memories[-1].baseline = device.health.save_baseline() if device.health else b""
+        later.fleet.restore(memories, 0, later.now)
+        return later
 
     def play(self, messages):
         """Each message arrives as its last sample is taken."""
@@ -181,6 +201,14 @@ class Stepped:
 
     def events(self, device):
         return [json.loads(event)["kind"] for event in self.said(device, "event")]
+
+    def alarms(self, device):
+        """The step and the cause of each alarm event."""
+        events = map(json.loads, self.said(device, "event"))
+        return [(event["step"], event["cause"]) for event in events if event["kind"] == "alarm"]
+
+    def device(self, name):
+        return self.fleet.devices[name].status(self.now)
 
     def buffered(self, device):
         """How many of the windows bound for the disk were given each label."""
