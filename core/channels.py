@@ -14,13 +14,14 @@ MAX_CHANNELS = 256
 _ACCELERATION = "a|ac|acc|accl|acce|accel|acceleration|accelerometer"
 _SENSORS = {
     "acc": re.compile(f"(total|raw)?({_ACCELERATION})(raw)?|gf|gforce"),
-    "linear_acc": re.compile(f"(lin|linear|user)({_ACCELERATION})"),
+    "linear_acc": re.compile(f"(lin|linear|user|free)({_ACCELERATION})"),
     "gyro": re.compile("g|w|gy|gyr|gyro|gyroscope|rotationrate|angular(velocity|rate)"),
     "mag": re.compile("m|mag|magn|magnet|magnetometer|magneticfield"),
     "gravity": re.compile("grav|gravity"),
 }
 _SENSOR_OF_QUANTITY = {"acceleration": "acc", "rotation": "gyro", "magnetic field": "mag"}
-_BRACKETED = re.compile(r"(.*?)[(\[]([^()\[\]]*)[)\]]\s*", re.DOTALL)
+_BRACKETED = re.compile(r"(.*?)[(\[]((?:[^()\[\]]|\([^()]*\))*)[)\]]\s*", re.DOTALL)
+_GAUSS = {"g": "gauss", "mg": "mgauss"}  # what G and mG mean on a magnetometer
 
 
 def sensor_named(text: str) -> str | None:
@@ -51,6 +52,8 @@ def parse_channel(heading: str, unit: str | None = None) -> tuple[str, str | Non
     if rest in ("", "g") and quantity(unit) in _SENSOR_OF_QUANTITY:
         rest = _SENSOR_OF_QUANTITY[quantity(unit) or ""]
     sensor = sensor_named(rest) or rest
+    if sensor == "mag" and unit in _GAUSS:
+        unit = _GAUSS[unit]
     return f"{sensor}_{axes[0]}" if sensor else axes[0], unit
 
 

@@ -12,10 +12,18 @@ VIBRATION_RATE = 1000.0
 
 
 class Signal(msgspec.Struct, frozen=True):
-    """`window` samples of `channels` at `rate` Hz.
+    """What a sensor measures, and how many samples make a window.
 
-    Channel names are canonical: lower case, `<sensor>_<axis>` where there is an axis (`acc_x`,
-    `gyro_z`). `units` has one entry a channel, None where it is not known.
+    Attributes:
+        channels: Names in lower case, as `<sensor>_<axis>` where there is an axis (`acc_x`).
+        rate: Samples a second.
+        window: Samples in a window.
+        units: One for each channel, or None where it is not known.
+
+    Example:
+        ```python
+        signal = edgeda.Signal(("acc_x", "acc_y", "acc_z"), 50.0, 128, ("g", "g", "g"))
+        ```
     """
 
     channels: tuple[str, ...]
@@ -25,4 +33,5 @@ class Signal(msgspec.Struct, frozen=True):
 
 
 def default_window(rate: float) -> int:
-    return 2048 if rate > VIBRATION_RATE else 128
+    """A few seconds of slow motion; for vibration, enough samples for a spectrum."""
+    return 2048 if rate > VIBRATION_RATE else 128 if rate > 36 else 64 if rate > 18 else 32

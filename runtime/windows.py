@@ -11,11 +11,20 @@ from edgeda.core.signal import Floats, Indices, Signal, Times
 
 @dataclass(frozen=True)
 class Windows:
-    """`x` is (windows, channels, samples), in the order and units of `signal`.
+    """Windows without labels.
 
-    `t` is each window's start in seconds, and `recording` numbers the recording that it was cut
-    from. `domain` names the person, animal or machine that it came from. Each is None where the
-    data does not say.
+    Attributes:
+        x: The samples, as (windows, channels, samples), in the order and units of `signal`.
+        signal: Their channels, rate, length and units.
+        t: Each window's start in seconds, if known.
+        recording: The number of the recording that each was cut from, if known.
+        domain: The person, animal or machine that each came from, if known. "" is unknown.
+
+    Example:
+        ```python
+        windows = edgeda.Windows(x, edgeda.Signal(("acc_x", "acc_y", "acc_z"), 50.0, 128))
+        edgeda.predict("model", windows)
+        ```
     """
 
     x: Floats
@@ -39,7 +48,19 @@ class Windows:
 
 @dataclass(frozen=True)
 class LabeledWindows:
-    """Windows with `y`, an index into `classes` for each."""
+    """Windows with a label each.
+
+    Attributes:
+        windows: The windows themselves.
+        y: For each, an index into `classes`.
+        classes: The names of the classes.
+
+    Example:
+        ```python
+        source = edgeda.LabeledWindows(windows, y, ("sitting", "walking"))
+        edgeda.train(source)
+        ```
+    """
 
     windows: Windows
     y: Indices

@@ -101,6 +101,7 @@ def _report(summary: "Summary", first: "Recording") -> str:
     ]
     lines += table(("channel", "unit", "motion"), channels).splitlines()
     lines += (table(("class", "rows"), summary.classes.items()) or "classes   none").splitlines()
+    lines += table(("domain", "rows"), summary.domains.items()).splitlines()
     lines += [f"note: {note}" for note in summary.notes]
     shown = "\n".join(map(printable, lines))
     return shown.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)

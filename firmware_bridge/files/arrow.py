@@ -1,47 +1,80 @@
 """Arrow's columns as numbers, times and labels; and Parquet, which is nothing more."""
 
 import re
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from edgeda.core.signal import Times
 from edgeda.firmware_bridge.clocks import TICKS_A_SECOND
-from edgeda.firmware_bridge.files import roles
+from edgeda.firmware_bridge.files import roles, sources
 from edgeda.firmware_bridge.files.options import ReadOptions
 from edgeda.firmware_bridge.files.recording import NO_LABEL, Labels
-from edgeda.firmware_bridge.files.sources import Source, check_size, reading
+from edgeda.firmware_bridge.files.sources import Source, reading
 from edgeda.firmware_bridge.files.table import Column, Table, check_width
 
-_DAY = 86_400
-_TIME_OF_DAY = (
-    r"(?:^|[ T_,])(?:(?P<h>\d{1,2}):)?(?P<m>\d{1,2}):(?P<s>\d\d)(?:[.,:](?P<f>\d+))?"
-    r"\W?(?P<half>[AaPp]?)"
-)
+if TYPE_CHECKING:
+    from edgeda.firmware_bridge.files.text_times import TextTimes
 
 
-def read_parquet(source: Source, options: ReadOptions) -> Table:
+def read_parquet(source: Source, options: ReadOptions) -> Iterator[Table]:
     from pyarrow import parquet
 
-    data = source.read()
-    with reading(source.name, pa.ArrowException):
-        file = parquet.ParquetFile(pa.BufferReader(data))
-        about = file.metadata
+    with (
+        reading(source.name, pa.ArrowException),
+        source.on_disk() as path,
+        parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file,
+    ):
+        about, rows = file.metadata, 0
         check_width(source.name, about.num_columns)
-        groups = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
-        check_size(f"Unpacked, {source.name}", max(groups, 4 * about.num_rows * about.num_columns))
-        cells = file.read()
-        return Table(source.name, to_columns(cells, cells.column_names, options))
+        # pandas saves an index that has no name as __index_level_0__.
+        names = [re.sub(r"^__index_level_\d+__$", "index", n) for n in file.schema_arrow.names]
+        convert = Converter(names, options)
+        for batch in file.iter_batches(sources.BLOCK_CELLS // max(about.num_columns, 4)):
+            rows += len(batch)
+            columns = convert(pa.Table.from_batches([batch]))
+            yield Table(source.name, columns, done=rows / about.num_rows)
 
 
-def to_columns(cells: pa.Table, headings: list[str], options: ReadOptions) -> list[Column]:
-    """Rows that are wholly empty are left out: they are spacing, not lost samples."""
-    numeric = [column for column in cells.columns if pa.types.is_floating(column.type)]
-    if numeric and all(column.null_count for column in numeric):
-        cells = cells.filter(np.logical_or.reduce([_filled(column) for column in cells.columns]))
-    return [_column(h, c, options) for h, c in zip(headings, cells.columns, strict=True)]
+class Converter:
+    """Turns one file's blocks of cells into columns."""
+
+    def __init__(self, headings: list[str], options: ReadOptions) -> None:
+        self._headings = headings
+        self._named = [roles.is_text(heading, options) for heading in headings]
+        self._times: dict[int, TextTimes] = {}
+
+    def __call__(self, cells: pa.Table) -> list[Column]:
+        """Rows that are wholly empty are left out: they are spacing, not lost samples."""
+        numeric = [column for column in cells.columns if pa.types.is_floating(column.type)]
+        if numeric and all(column.null_count for column in numeric):
+            cells = cells.filter(np.logical_or.reduce([_filled(c) for c in cells.columns]))
+        return [self._column(position, column) for position, column in enumerate(cells.columns)]
+
+    def _column(self, position: int, cells: pa.ChunkedArray) -> Column:
+        heading, kind, types = self._headings[position], cells.type, pa.types
+        number = types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind)
+        if types.is_nested(kind) or types.is_binary(kind) or not len(cells):
+            return Column(heading)
+        if types.is_dictionary(kind) or (self._named[position] and not types.is_null(kind)):
+            return Column(heading, labels=_labels(cells))
+        if cells.null_count == len(cells):
+            return Column(heading)
+        if types.is_timestamp(kind) or types.is_duration(kind):
+            ticks = _numbers(cells.cast(pa.int64()))
+            return Column(heading, ticks / TICKS_A_SECOND[kind.unit], unit="s")
+        if number:
+            return Column(heading, _numbers(cells))
+        if not (types.is_string(kind) or types.is_large_string(kind)):
+            return Column(heading)
+        from edgeda.firmware_bridge.files.text_times import TextTimes  # pyarrow.compute is slow
+
+        clock = self._times.setdefault(position, TextTimes())
+        if (times := clock.read(cells)) is None:
+            return Column(heading, labels=_labels(cells))
+        return Column(heading, times, unit="s", time_of_day=not clock.dated)
 
 
 def parse_cells(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
@@ -70,23 +103,6 @@ def _filled(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
     return filled
 
 
-def _column(heading: str, cells: pa.ChunkedArray, options: ReadOptions) -> Column:
-    kind, types = cells.type, pa.types
-    number = types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind)
-    text = types.is_string(kind) or types.is_large_string(kind)
-    if types.is_nested(kind) or types.is_binary(kind) or cells.null_count == len(cells):
-        return Column(heading)
-    if types.is_timestamp(kind) or types.is_duration(kind):
-        return Column(heading, _ticks_in_seconds(cells), unit="s")
-    if types.is_dictionary(kind) or roles.is_label(heading, options):
-        return Column(heading, labels=_labels(cells))
-    if number:
-        return Column(heading, _numbers(cells))
-    if text and (times := _text_times(cells)) is not None:
-        return Column(heading, times, unit="s")
-    return Column(heading, labels=_labels(cells)) if text else Column(heading)
-
-
 def _numbers(cells: pa.ChunkedArray) -> NDArray[Any]:
     if not pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64(), safe=False)
@@ -103,33 +119,3 @@ def _labels(cells: pa.ChunkedArray) -> Labels:
     # Spreadsheets and pandas write class 1 as 1.0 in a column that has empty cells.
     names = [re.sub(r"^\s*(-?\d+)[.,]0+\s*$", r"\1", str(n)) for n in coded.dictionary.to_pylist()]
     return Labels.from_spellings(np.from_dlpack(indices).astype(np.int32, copy=False), names)
-
-
-def _ticks_in_seconds(cells: pa.ChunkedArray) -> Times:
-    return np.asarray(_numbers(cells.cast(pa.int64())) / TICKS_A_SECOND[cells.type.unit])
-
-
-def _text_times(cells: pa.ChunkedArray) -> Times | None:
-    """ISO dates in full. Of any other spelling only the time of day, which needs no guess."""
-    import pyarrow.compute as pc
-
-    for zone in (None, "UTC"):
-        try:
-            return _ticks_in_seconds(cells.cast(pa.timestamp("ns", zone)))
-        except pa.ArrowInvalid:
-            continue
-    parts = pc.extract_regex(cells, _TIME_OF_DAY)
-    if 2 * parts.null_count > len(parts):
-        return None
-
-    def number(field: str, prefix: str = "0") -> Times:
-        digits = pc.binary_join_element_wise(prefix, pc.struct_field(parts, field), "")
-        return np.asarray(digits.cast(pa.float64()).to_numpy())
-
-    half = pc.utf8_lower(pc.struct_field(parts, "half")).to_numpy()
-    hours = np.where(half == "", number("h"), number("h") % 12 + 12 * (half == "p"))
-    seconds: Times = 3600 * hours + 60 * number("m") + number("s") + number("f", "0.")
-    stamped = np.isfinite(seconds)
-    midnights = np.diff(seconds[stamped], prepend=0) < -_DAY / 2
-    seconds[stamped] += _DAY * np.cumsum(midnights)
-    return seconds

@@ -5,19 +5,21 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise, takewhile
 
 from edgeda.core.errors import DataError
 from edgeda.core.units import canonical_unit, quantity
 from edgeda.firmware_bridge.files.table import check_width
 
 HEAD_BYTES = 1 << 17  # the header and the first rows must lie within this
+MAX_COLUMNS = 16_384  # where a row is a whole window
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 MISSING = {"", "nan", "-nan", "inf", "-inf", "ovf", "na", "n/a", "#n/a", "null", "none", "-", "?"}
 
 _LINES_JUDGED = 256  # titles and the header lie within these
 _ROWS_JUDGED = 48
+_MOST_TITLES_OF_NUMBERS = 8
 _NUMBER = re.compile(
     r"'?[-+\u2212(]?(\d+([.,]\d*)?|[.,]\d+|\d{1,3}([.,'\u2019 \xa0\u202f]\d{3})+([.,]\d*)?)"
     r"([eE][-+\u2212]?\d+)?[-);]?"
@@ -71,10 +73,10 @@ def find_dialect(name: str, lines: Iterable[str], decimal: str | None) -> Dialec
             "A recording has one sample a row, with a comma, semicolon or tab between values.",
         )
     width = Counter(map(len, numeric[-_ROWS_JUDGED:])).most_common(1)[0][0]
-    check_width(name, width)
+    check_width(name, width, MAX_COLUMNS)
     body = [row for row in numeric[-_ROWS_JUDGED:] if len(row) == width]
     kinds = [_kind(cells) for cells in zip(*body, strict=True)]
-    first = next((i for i, (_, row) in enumerate(rows) if _is_data(row, kinds)), len(rows) - 1)
+    first = _first_row([row for _, row in rows], kinds)
     headings = _headings([row for _, row in rows[:first]], kinds)
     if (
         headings is None
@@ -83,13 +85,15 @@ def find_dialect(name: str, lines: Iterable[str], decimal: str | None) -> Dialec
     ):
         first += 1  # pandas numbers the columns that have no names
     if headings and len(headings) > width:  # rows may leave out their empty last cells
-        check_width(name, len(headings))
+        check_width(name, len(headings), MAX_COLUMNS)
         kinds += ["empty"] * (len(headings) - width)
     if headings is None and kinds[-1] == "empty":  # labels that start later
         kinds[-1] = "text"
     cells = [c.strip() for row in body for c, k in zip(row, kinds, strict=False) if k == "number"]
     mark = decimal or _decimal_mark(name, cells, separator)
-    unread = sum(_is_torn(row, width) for _, row in rows[:first])
+    # Above a header or a line of words, numbers belong to the titles.
+    torn = takewhile(lambda pair: _is_torn(pair[1], width), reversed(rows[:first]))
+    unread = len(list(torn))
     return Dialect(separator, mark, headings, kinds, rows[min(first, len(rows) - 1)][0], unread)
 
 
@@ -123,16 +127,33 @@ def _kind(cells: Iterable[str]) -> str:
     return "clock" if 2 * clocks > len(stated) else "text"
 
 
+def _first_row(rows: list[list[str]], kinds: list[str]) -> int:
+    """Titles may hold numbers too (`Channels,3,3`), but a header or more titles follow them."""
+    data = [number for number, row in enumerate(rows) if _is_data(row, kinds)] or [len(rows) - 1]
+    for count, (before, after) in enumerate(pairwise(data[:_MOST_TITLES_OF_NUMBERS]), 1):
+        between = rows[before + 1 : after]
+        if between and 4 * count < len(data) and not _headings(rows[: data[0]], kinds):
+            worded = any(not any(map(is_number, row)) for row in between)
+            if worded and (_headings(between, kinds) or len(between) > 1):
+                return data[count] + _first_row(rows[after:], kinds)
+    return data[0]
+
+
 def _is_data(row: list[str], kinds: list[str]) -> bool:
     cells = [cell for cell, kind in zip(row, kinds, strict=False) if kind == "number"]
     fits = all(is_number(cell) or cell.strip().lower() in MISSING for cell in cells)
     stated = any(is_number(cell) or cell.strip().lower() == "nan" for cell in cells)
-    return fits and stated and len(cells) == kinds.count("number")
+    blank = sum(not cell.strip() for cell in cells)  # a title, padded by a spreadsheet
+    return (
+        fits and stated and not 2 * blank > len(cells) > 1 and len(cells) == kinds.count("number")
+    )
 
 
 def _is_torn(row: list[str], width: int) -> bool:
     numbers = sum(map(is_number, row))
-    return 2 * numbers >= len(row) > 1 or (numbers > 1 and len(row) == width)
+    return (2 * numbers >= len(row) > 1 and is_number(row[0])) or (
+        numbers > 1 and len(row) == width
+    )
 
 
 def _headings(above: list[list[str]], kinds: list[str]) -> list[str] | None:
@@ -143,18 +164,22 @@ def _headings(above: list[list[str]], kinds: list[str]) -> list[str] | None:
         row = [cell.strip() for cell in row]
         if row and row[0] in ("#", "%") and len(row) > len(kinds):
             row = row[1:]
-        stated = [canonical_unit(cell.strip("()[]")) for cell in row if cell]
+        stated = [canonical_unit(_unbracketed(cell)) for cell in row if cell]
         known = [unit for unit in stated if quantity(unit)]
-        if len(above) > 1 and not units and 2 * len(known) >= len(list(filter(None, stated))):
-            units = [cell.strip("()[]") for cell in row]
+        if len(above) > 1 and not units and 3 * len(known) >= len(list(filter(None, stated))):
+            units = list(map(_unbracketed, row))
             continue
         words = [i for i in numeric if i < len(row) and row[i] and not is_number(row[i])]
         if len(row) > numeric[-1] and len(words) >= max(1, len(numeric) - (not row[0])):
-            row[0] = row[0].lstrip("#%/ ")
+            row[0] = re.sub(r"^([#/ ]|%(?!\w+\())+", "", row[0])
             row += [""] * (len(kinds) - len(row))
             units += [""] * (len(row) - len(units))
             return [f"{h} ({u})" if u else h for h, u in zip(row, units, strict=False)]
     return None
+
+
+def _unbracketed(cell: str) -> str:
+    return cell[1:-1] if cell[:1] in "([" and cell[-1:] in ")]" else cell
 
 
 def _decimal_mark(name: str, cells: list[str], separator: str) -> str:

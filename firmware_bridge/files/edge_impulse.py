@@ -1,5 +1,6 @@
 """Edge Impulse exports: one JSON or CBOR file a sample, and the files that label them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -13,8 +14,9 @@ from edgeda.firmware_bridge.decoders.message import parse_cbor
 from edgeda.firmware_bridge.decoders.native import EdgeImpulsePayload
 from edgeda.firmware_bridge.files.options import ReadOptions
 from edgeda.firmware_bridge.files.recording import NO_LABEL, Labels, Recording
-from edgeda.firmware_bridge.files.sources import Source, reading
+from edgeda.firmware_bridge.files.sources import Source, list_sources, reading
 from edgeda.firmware_bridge.files.table import Column, Table
+from edgeda.firmware_bridge.files.timing import ROWS_LEFT_OUT
 
 LABEL_FILES = ("info.labels", "structured_labels.labels")
 
@@ -50,10 +52,10 @@ class _LabelFile(msgspec.Struct, rename="camel"):
 
 def is_sample(source: Source) -> bool:
     """Folders hold other JSON too."""
-    return source.suffix == ".cbor" or b"interval_ms" in source.read()
+    return source.suffix == ".cbor" or b"interval_ms" in source.head(1 << 16)
 
 
-def read_sample(source: Source, options: ReadOptions) -> Table:
+def read_sample(source: Source, options: ReadOptions) -> Iterator[Table]:
     data = source.read()
     with reading(source.name, cbor2.CBORDecodeError, msgspec.DecodeError, *_NO_TABLE):
         try:
@@ -71,7 +73,7 @@ def read_sample(source: Source, options: ReadOptions) -> Table:
         found = payload.describe(narrow(values).reshape(len(values), len(payload.sensors)))
     parts = zip(found.channels or (), found.values.T, found.units or (), strict=True)
     columns = [Column(name, numbers, unit=unit) for name, numbers, unit in parts]
-    return Table(source.name, columns, rate=found.rate)
+    yield Table(source.name, columns, rate=found.rate)
 
 
 def read_label_files(sources: list[Source]) -> dict[PurePosixPath, Labelling]:
@@ -96,7 +98,9 @@ def labels_around(path: Path) -> dict[PurePosixPath, Labelling]:
     base = path if path.is_dir() else path.parent
     above = [folder / name for folder in list(path.parents)[:2] for name in LABEL_FILES]
     sources = [
-        Source(str(f), PurePosixPath(f.as_posix()), f.read_bytes) for f in above if f.is_file()
+        replace(list_sources(file)[0], path=PurePosixPath(file.as_posix()))
+        for file in above
+        if file.is_file()
     ]
     listed = read_label_files(sources).items()
     return {
@@ -109,13 +113,17 @@ def labels_around(path: Path) -> dict[PurePosixPath, Labelling]:
 def apply_labelling(recording: Recording, labelling: Labelling) -> Recording:
     if not labelling.labels:
         return recording.labelled(labelling.label or "")
-    if len(recording.values) != recording.rows_read:
+    if any(note.startswith(ROWS_LEFT_OUT) for note in recording.notes):
         raise DataError(
             f"{recording.name} is labelled by row number, but some of its rows are unusable.",
             "Export it again.",
         )
     codes = np.full(len(recording.values), NO_LABEL, np.int32)
     for code, span in enumerate(labelling.labels):
-        codes[max(span.start_index, 0) : max(span.end_index + 1, 0)] = code
+        start, stop = (
+            span.start_index - recording.first_row,
+            span.end_index + 1 - recording.first_row,
+        )
+        codes[max(start, 0) : max(stop, 0)] = code
     spellings = [span.label for span in labelling.labels]
     return replace(recording, row_labels=Labels.from_spellings(codes, spellings))

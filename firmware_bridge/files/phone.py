@@ -6,12 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgeda.core.channels import AXES, parse_channel, sensor_named, triads
-from edgeda.core.signal import Floats
 from edgeda.core.units import gravity_unit
-from edgeda.firmware_bridge.files.recording import Recording
 from edgeda.firmware_bridge.files.sources import Source
-from edgeda.firmware_bridge.files.table import Table
-from edgeda.firmware_bridge.joining import Series, join_sensors, sensor_rank
+from edgeda.firmware_bridge.files.table import Column, Table
+from edgeda.firmware_bridge.stated_units import Units
 
 _UNITS = {"gyro": "rad/s", "mag": "uT"}
 _MEAN_ROWS = 64
@@ -40,23 +38,22 @@ def strangers(files: list[Source]) -> list[Source]:
     return [source for source, known in others if not known and not sensor_of(source)]
 
 
-def name_axes(table: Table, source: Source) -> Table:
+def name_axes(table: Table, source: Source, sensor: str | None) -> Table:
     """Give bare x, y and z the sensor that the file is named after, and Sensor Logger's units."""
     names = [parse_channel(column.heading)[0] for column in table.columns]
     logger = "seconds_elapsed" in names
-    if logger and is_watch_file(source):
+    if logger and (is_watch_file(source) or {"acc", "gravity", "gyro"} <= triads(names).keys()):
         return _name_watch_axes(table, names)
     bare = [name for name in names if name in AXES]
-    sensor = sensor_of(source) or ("acc" if logger and len(bare) == 3 else None)
+    sensor = sensor or ("acc" if logger and len(bare) == 3 else None)
     if logger and not bare and sensor in (None, "acc"):  # the user has renamed the headings
         bare, sensor = [name for name in names if name.startswith("acc_")], "acc"
     if not bare or not sensor:
         return table
     unit = None
     if logger:
-        columns = [table.columns[names.index(axis)].numbers for axis in bare]
-        shown = _gravity_in(np.column_stack([c for c in columns if c is not None]))
-        usual = "m/s^2" if bare[0].endswith("z") else "g"  # the phone's, or the watch's
+        shown = _gravity_in([table.columns[names.index(axis)] for axis in bare])
+        usual = "m/s^2" if bare[0].endswith("z") else None  # a watch's depends on a setting
         unit = _UNITS.get(sensor) or shown or usual
         # Motion of about 1 m/s² must not pass for 1 g.
         weightless = shown is None or (shown, usual) == ("g", "m/s^2")
@@ -64,7 +61,9 @@ def name_axes(table: Table, source: Source) -> Table:
             sensor, unit = "linear_acc", usual
     named = [
         replace(
-            column, heading=f"{sensor}_{name[-1]}", unit=parse_channel(column.heading)[1] or unit
+            column,
+            heading=f"{sensor}_{name[-1]}",
+            unit=parse_channel(column.heading, column.unit)[1] or unit,
         )
         if name in bare
         else column
@@ -73,25 +72,15 @@ def name_axes(table: Table, source: Source) -> Table:
     return replace(table, columns=named)
 
 
-def name_by_gravity(recording: Recording) -> Recording:
+def name_by_gravity(names: tuple[str, ...], units: Units, columns: list[Column]) -> tuple[str, ...]:
     """What is called linear acceleration but holds gravity is the total."""
-    found = triads(recording.channels)
+    found = triads(names)
     if "acc" in found or "linear_acc" not in found:
-        return recording
-    shown = _gravity_in(recording.values[:, found["linear_acc"]])
-    if shown is None or recording.units[found["linear_acc"][0]] not in (None, shown):
-        return recording
-    return replace(recording, channels=tuple(c.removeprefix("linear_") for c in recording.channels))
-
-
-def join_recordings(name: str, parts: list[Recording]) -> Recording:
-    """One recording on the accelerometer's clock."""
-    parts = sorted(parts, key=lambda part: sensor_rank(part.channels))
-    clocks = [np.arange(len(p.values), dtype=float) if p.times is None else p.times for p in parts]
-    series = [Series(t, p.values, p.channels, p.units) for t, p in zip(clocks, parts, strict=True)]
-    _, values, channels, units = join_sensors(series)
-    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-    return replace(parts[0], name=name, values=values, channels=channels, units=units, notes=notes)
+        return names
+    shown = _gravity_in([columns[position] for position in found["linear_acc"]])
+    if shown is None or units[found["linear_acc"][0]] not in (None, shown):
+        return names
+    return tuple(name.removeprefix("linear_") for name in names)
 
 
 def platform_notes(sources: list[Source]) -> list[str]:
@@ -105,19 +94,22 @@ def platform_notes(sources: list[Source]) -> list[str]:
 
 
 def _name_watch_axes(table: Table, names: list[str]) -> Table:
-    kept = []
+    """The watch writes g, or m/s² if the app is set to standardise. Its gravity tells which."""
+    pull = _gravity_in([table.columns[position] for position in triads(names).get("gravity", ())])
+    columns = []
     for column, name in zip(table.columns, names, strict=True):
         if name.startswith(("acc_", "gravity_", "gyro_")):
-            unit = "rad/s" if name.startswith("gyro") else "g"
-            kept.append(replace(column, heading=name.replace("acc", "linear_acc"), unit=unit))
-        elif not name.startswith(("quaternion", "pitch", "roll", "yaw")):
-            kept.append(column)
-    return replace(table, columns=kept)
+            unit = "rad/s" if name.startswith("gyro") else pull
+            columns.append(replace(column, heading=name.replace("acc", "linear_acc"), unit=unit))
+        else:
+            columns.append(replace(column, spare=True))
+    return replace(table, columns=columns)
 
 
-def _gravity_in(rows: Floats) -> str | None:
-    if rows.ndim != 2 or rows.shape[1] != 3 or not len(rows):
+def _gravity_in(axes: list[Column]) -> str | None:
+    cells = [column.numbers for column in axes if column.numbers is not None]
+    if len(cells) != len(AXES):
         return None
-    length = min(_MEAN_ROWS, len(rows))
-    blocks = rows[: len(rows) // length * length].reshape(-1, length, 3)
+    length = min(_MEAN_ROWS, len(cells[0]))
+    blocks = np.column_stack(cells)[: len(cells[0]) // length * length].reshape(-1, length, 3)
     return gravity_unit(blocks[:: len(blocks) // 1000 + 1].mean(axis=1))

@@ -1,125 +1,168 @@
-"""Finds the recordings under a path, and hands each file to its reader."""
+"""The recordings under a path, read in pieces so that any length fits in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
-from importlib import import_module
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import Path
 
-from edgeda.core.errors import DataError
-from edgeda.firmware_bridge.files import edge_impulse, phone
-from edgeda.firmware_bridge.files.labelling import label_by_path
-from edgeda.firmware_bridge.files.options import ReadOptions
-from edgeda.firmware_bridge.files.recording import Recording
-from edgeda.firmware_bridge.files.sources import Source, list_sources
-from edgeda.firmware_bridge.files.table import Table, choose_channels, to_recording
+import numpy as np
 
-# By name, so that reading a WAV does not load pyarrow, nor a CSV scipy.
-_DELIMITED = ("delimited", "read_delimited")
-_READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".log"), _DELIMITED),
-    **dict.fromkeys((".parquet", ".pq"), ("arrow", "read_parquet")),
-    **dict.fromkeys((".json", ".cbor"), ("edge_impulse", "read_sample")),
-    ".wav": ("arrays", "read_wav"),
-    ".mat": ("arrays", "read_mat"),
-    ".npy": ("arrays", "read_npy"),
-}
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
-_PROSE = (".txt", ".dat", ".log")
-_ABOUT = ("readme", "license", "licence", "metadata", "notes")
+from edgeda.firmware_bridge.clocks import epoch_unit
+from edgeda.firmware_bridge.files import edge_impulse, formats, phone, sensor_files
+from edgeda.firmware_bridge.files.columns import to_recordings
+from edgeda.firmware_bridge.files.entries import Entry, find_entries
+from edgeda.firmware_bridge.files.intervals import label_pieces
+from edgeda.firmware_bridge.files.labelling import ClassNames, is_set_aside, labels_in_paths
+from edgeda.firmware_bridge.files.options import ReadOptions, Request
+from edgeda.firmware_bridge.files.recording import Labels, Recording, concatenate
+from edgeda.firmware_bridge.files.sources import Source
+
+_KEPT_BYTES = 64 << 20  # of recordings that were looked at, so that they need not be read twice
+
+_listener: ContextVar[Callable[[float], object] | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def reporting_to(listener: Callable[[float], object]) -> Iterator[None]:
+    """Within this block, `listener` hears what share of each DATA has been read, up to 1."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def report_progress(share: float) -> None:
+    if listener := _listener.get():
+        listener(share)
+
+
+class Recordings:
+    """Iterating gives the pieces of every recording in a file, a zip or a folder, in order.
+
+    With `labelled`, label files and paths label what has no labels of its own, and doubt about the
+    labels is an error. `wanted` are the channels of the model in question.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        options: ReadOptions | None = None,
+        *,
+        labelled: bool = False,
+        wanted: tuple[str, ...] = (),
+    ) -> None:
+        self.path = Path(path)
+        self._request = Request(options or ReadOptions(), labelled, wanted)
+        self.entries = find_entries(self.path, self._request)
+        self.class_names = ClassNames(self._request.options)
+        self._kept: dict[Entry, list[Recording]] = {}
+        self._room = _KEPT_BYTES
+
+    def __iter__(self) -> Iterator[Recording]:
+        sizes = [sum(source.size for source in entry.sources) or 1 for entry in self.entries]
+        before, total = 0, sum(sizes)
+        for entry, size in zip(self.entries, sizes, strict=True):
+            for piece in self._kept.pop(entry, None) or self._read(entry):
+                report_progress(min((before + size * piece.done) / total, 0.999))
+                yield self._labelled(entry, piece)
+            before += size
+        report_progress(1)
+
+    def heads(self) -> Iterator[Recording]:
+        """The first piece of each entry."""
+        return (self._labelled(entry, self._head(entry)) for entry in self.entries)
+
+    def _head(self, entry: Entry) -> Recording:
+        if entry in self._kept:
+            return self._kept[entry][0]
+        pieces, size = [], 0
+        for piece in self._read(entry):
+            pieces.append(piece)
+            size += piece.values.nbytes + 12 * len(piece.values)
+            if size > self._room:
+                self._room = 0
+                return pieces[0]
+        self._kept[entry], self._room = pieces, self._room - size
+        return pieces[0]
+
+    def _read(self, entry: Entry) -> Iterator[Recording]:
+        """With all that its own files say."""
+        pieces = _placed(_read_sensors(entry.sources, self._request), entry)
+        if entry.label_file:
+            return label_pieces(pieces, entry.label_file)
+        if labelling := entry.labelling:
+            return (edge_impulse.apply_labelling(piece, labelling) for piece in pieces)
+        return pieces
+
+    def _labelled(self, entry: Entry, piece: Recording) -> Recording:
+        options = self._request.options
+        if not self._request.labelled:
+            return piece
+        if is_set_aside(entry.path):
+            return replace(piece, row_labels=None)
+        if entry.label:
+            piece = piece.labelled(entry.label)
+        elif options.labels_from != "column":
+            unlabeled = not (piece.row_labels or options.layout)
+            if (options.labels_from or unlabeled) and self._path_labels:
+                piece = piece.labelled(self._path_labels[entry])
+        if self.class_names and (labels := piece.row_labels):
+            renamed = Labels.from_spellings(labels.codes, self.class_names(labels.classes))
+            piece = replace(piece, row_labels=renamed)
+        return piece
+
+    @cached_property
+    def _path_labels(self) -> dict[Entry, str]:
+        names = labels_in_paths(
+            str(self.path),
+            [entry.path for entry in self.entries],
+            self._request.options.labels_from,
+            lambda: any(self._head(entry).row_labels for entry in self.entries),
+        )
+        return dict(zip(self.entries, names, strict=True)) if any(names) else {}
 
 
 def read_recordings(
     path: str | Path, options: ReadOptions | None = None, *, labelled: bool = False
 ) -> list[Recording]:
-    """Every recording in a file, a zip or a folder.
-
-    With `labelled`, folder and file names label what has no labels of its own, and doubt about
-    the labels is an error.
-    """
-    path, options = Path(path), options or ReadOptions()
-    sources = list_sources(path)
-    label_files = edge_impulse.labels_around(path) | edge_impulse.read_label_files(sources)
-    if path.is_dir() or path.suffix.lower() == ".zip":
-        found = list(_read_all(sources, options, labelled))
-    else:
-        found = [(sources[0].path, _read_one(sources[0], options, labelled))]
-    if not found:
-        raise DataError(
-            f"{path} holds no recording.", f"Recordings end in {', '.join(_READERS)} or .zip."
-        )
-    recordings = [
-        edge_impulse.apply_labelling(recording, label_files[at]) if at in label_files else recording
-        for at, recording in found
-    ]
-    if not labelled:
-        return recordings
-    paths = [at.relative_to(path.name) if _inside_zip(path, at) else at for at, _ in found]
-    return label_by_path(str(path), recordings, paths, options.labels_from)
+    """Every recording in a file, a zip or a folder, each whole in memory."""
+    found, pieces = [], []
+    for piece in Recordings(path, options, labelled=labelled):
+        pieces.append(piece)
+        if piece.last:
+            found.append(concatenate(pieces))
+            pieces = []
+    return found
 
 
-def is_surely_recording(path: Path) -> bool:
-    """Whether the suffix alone says so. Text and JSON may be notes."""
-    return path.suffix.lower() in {*_READERS, ".zip"} - {*_PROSE, ".json"}
+def _placed(pieces: Iterator[Recording], entry: Entry) -> Iterator[Recording]:
+    """With the domain and the time that the path gives. A clock with dates needs none."""
+    shift, notes = None, entry.notes
+    for piece in pieces:
+        if shift is None:
+            began = float(piece.seconds(0))
+            shift = 0.0 if entry.start is None or epoch_unit(began) else entry.start - began
+        if shift:
+            times = None if piece.times is None else np.asarray(piece.times + shift)
+            piece = replace(piece, times=times, origin=piece.origin + shift, time_of_day=False)
+        yield replace(piece, domain=entry.domain or piece.domain, notes=[*piece.notes, *notes])
+        notes = []
 
 
-def _inside_zip(given: Path, at: PurePosixPath) -> bool:
-    return not given.is_dir() and len(at.parts) > 1
-
-
-def _read_all(
-    sources: list[Source], options: ReadOptions, labelled: bool
-) -> Iterator[tuple[PurePosixPath, Recording]]:
-    """Each recording with the path that may label it. An app's export is one recording."""
-    folders: dict[PurePosixPath, list[Source]] = {}
-    for source in sources:
-        if source.suffix in _READERS and source.path.parent.name.lower() != "meta":
-            folders.setdefault(source.path.parent, []).append(source)
-    plain = any(s.suffix not in _PROSE and _is_recording(s) for f in folders.values() for s in f)
-    for folder, files in folders.items():
-        sensors = [s for s in files if phone.sensor_of(s)]
-        sensors = sensors or [s for s in files if phone.is_watch_file(s)]
-        if sensors:
-            recording = _read_export(sensors, options, labelled)
-            recording.notes.extend(phone.platform_notes(files))
-            others = phone.strangers(files)
-            yield sensors[0].path if others else folder, recording
-            files = others
-        files = [s for s in files if _is_recording(s) and not (plain and _is_prose(s))]
-        for source in files:
-            alone = len(files) == 1 and source.archive == folder
-            yield folder if alone else source.path, _read_one(source, options, labelled)
-
-
-def _is_recording(source: Source) -> bool:
-    if source.path.stem.lower() in _ABOUT:
-        return False
-    return source.suffix != ".json" or edge_impulse.is_sample(source)
-
-
-def _is_prose(source: Source) -> bool:
-    """Beside other recordings, a text file is one only if it is mostly numbers."""
-    if source.suffix not in _PROSE:
-        return False
-    head = source.read()[:4096]
-    return 3 * sum(map(head.count, b"0123456789")) < len(head)
-
-
-def _read_export(sensors: list[Source], options: ReadOptions, labelled: bool) -> Recording:
+def _read_sensors(sources: list[Source], request: Request) -> Iterator[Recording]:
     """--channels and --units apply to the joined sensors, not to each file."""
-    name = sensors[0].name.rpartition("/")[0]
-    if len(sensors) == 1 and not phone.is_watch_file(sensors[0]):
-        return _read_one(sensors[0], options, labelled)
-    each = replace(options, channels=None, units=None)
-    filled = [source for source in sensors if source.read().count(b"\n") > 1] or sensors
-    joined = phone.join_recordings(name, [_read_one(source, each, labelled) for source in filled])
-    return choose_channels(joined, options)
+    if len(sources) == 1 and not phone.is_watch_file(sources[0]):
+        return _read_file(sources[0], request)
+    each = replace(request, options=replace(request.options, channels=None, units=None), wanted=())
+    filled = [s for s in sources if s.size > 4096 or s.head().count(b"\n") > 1] or sources
+    exported = phone.sensor_of(sources[0]) or phone.is_watch_file(sources[0])
+    name = (exported and sources[0].name.rpartition("/")[0]) or sources[0].name
+    return sensor_files.joined(name, [_read_file(source, each) for source in filled], request)
 
 
-def _read_one(source: Source, options: ReadOptions, labelled: bool) -> Recording:
-    if source.suffix in _SPREADSHEETS:
-        raise DataError(f"{source.name} is a spreadsheet.", "Save its sheet as CSV.")
-    if source.suffix == ".npz":
-        raise DataError(f"{source.name} holds windows, not a recording.", "Give a recording.")
-    module, function = _READERS.get(source.suffix, _DELIMITED)
-    table: Table = getattr(import_module(f"{__package__}.{module}"), function)(source, options)
-    return phone.name_by_gravity(to_recording(phone.name_axes(table, source), options, labelled))
+def _read_file(source: Source, request: Request) -> Iterator[Recording]:
+    sensor = phone.sensor_of(source) or sensor_files.sensor_in_path(source.path)
+    return to_recordings(source, formats.read_tables(source, request.options), request, sensor)

@@ -1,9 +1,10 @@
 """What every file reader produces."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ NO_LABEL = -1
 
 _EMPTY_LABELS = {"", "nan", "null", "n/a", "#n/a", "na"}
 
+_Item = TypeVar("_Item")
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -23,6 +26,13 @@ class Labels:
 
     codes: NDArray[np.int32]
     classes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, cells: NDArray[Any]) -> Self:
+        """Numbers or text as labels."""
+        names, codes = np.unique(cells, return_inverse=True)
+        spellings = [name.removesuffix(".0") for name in names.astype(str).tolist()]
+        return cls.from_spellings(codes.astype(np.int32), spellings)
 
     @classmethod
     def from_spellings(cls, codes: NDArray[np.int32], spellings: Sequence[str]) -> Self:
@@ -44,7 +54,10 @@ class Recording:
 
     `rate` is stated or measured, and None if the file has no clock. `times` is in seconds, and
     `breaks` lists the rows that follow a hole or a restart. If the rows are `even`, their times
-    fit `rate` to within a sample.
+    fit `rate` to within a sample. Without `times`, the recording begins at `origin` seconds.
+
+    A long recording comes in pieces: `first_row` counts the rows before this one, `last` says that
+    none follow, and `done` is the share of the file that has been read.
     """
 
     name: str
@@ -56,8 +69,14 @@ class Recording:
     breaks: tuple[int, ...] = ()
     even: bool = True
     row_labels: Labels | None = None
-    rows_read: int = 0
     notes: list[str] = field(default_factory=list)
+    domain: str | None = None
+    rpm: Floats | None = None
+    origin: float = 0.0
+    time_of_day: bool = False  # the clock knows no date
+    first_row: int = 0
+    last: bool = True
+    done: float = 1.0
 
     @property
     def labels(self) -> NDArray[np.int32] | None:
@@ -72,16 +91,89 @@ class Recording:
         codes = np.zeros(len(self.values), np.int32)
         return replace(self, row_labels=Labels.from_spellings(codes, [label]))
 
-    def stretches(self, start: int = 0, stop: int | None = None) -> Iterator[Samples]:
-        """Rows `start` to `stop` as a stream would carry them: one message between two holes."""
+    def seconds(self, rows: Any) -> Any:
+        """When these rows were taken. With no rate either, a row counts as a second."""
+        if self.times is not None:
+            return self.times[rows]
+        return self.origin + (self.first_row + rows) / (self.rate or 1.0)
+
+    def take(self, rows: slice | NDArray[Any]) -> Self:
+        """Only these rows, with no breaks."""
+        labels = self.row_labels
+        return replace(
+            self,
+            values=self.values[rows],
+            times=None if self.times is None else self.times[rows],
+            breaks=(),
+            row_labels=labels and Labels.from_spellings(labels.codes[rows], labels.classes),
+            rpm=None if self.rpm is None else self.rpm[rows],
+        )
+
+    def spans(
+        self, start: int = 0, stop: int | None = None, most: int | None = None
+    ) -> Iterator[tuple[int, int]]:
+        """Rows `start` to `stop`, parted at every break and after `most` rows."""
         stop = len(self.values) if stop is None else stop
-        first, last = np.searchsorted(self.breaks, (start + 1, stop)) if self.breaks else (0, 0)
+        first, last = bisect_right(self.breaks, start), bisect_left(self.breaks, stop)
         for begin, end in pairwise((start, *self.breaks[first:last], stop)):
-            samples = Samples(self.values[begin:end], channels=self.channels, units=self.units)
-            if self.times is not None:
-                samples.t = float(self.times[begin])
-                samples.times = None if self.even else self.times[begin:end]
-            elif self.rate:
-                samples.t = begin / self.rate
-            samples.rate = self.rate if self.even else None
-            yield samples
+            yield from pairwise((*range(begin, end, most or end + 1), end))
+
+    def samples(self, begin: int, end: int) -> Samples:
+        """Rows with no break among them, as a stream would carry them."""
+        samples = Samples(self.values[begin:end], channels=self.channels, units=self.units)
+        if self.times is not None or self.rate:
+            samples.t = float(self.seconds(begin))
+        if self.times is None:  # no clock shows the hole
+            samples.restart = bisect_left(self.breaks, begin) < bisect_right(self.breaks, begin)
+        if self.even:
+            samples.rate = self.rate
+        elif self.times is not None:
+            samples.times = self.times[begin:end]
+        return samples
+
+    def stretches(self) -> Iterator[Samples]:
+        """One message between each two holes."""
+        return (self.samples(*span) for span in self.spans())
+
+
+def concatenate(pieces: Sequence[Recording]) -> Recording:
+    """Consecutive pieces as one."""
+    first, last = pieces[0], pieces[-1]
+    if len(pieces) == 1:
+        return first
+
+    def joined(parts: list[Any]) -> Any:
+        return None if parts[0] is None else np.concatenate(parts)
+
+    breaks: list[int] = []
+    codes, spellings, rows = [], [], 0
+    for piece in pieces:
+        breaks += [rows + row for row in piece.breaks]
+        own = np.full(len(piece.values), NO_LABEL) if piece.labels is None else piece.labels
+        codes.append(np.where(own < 0, NO_LABEL, own + len(spellings)).astype(np.int32))
+        spellings += piece.classes
+        rows += len(piece.values)
+    has_labels = any(piece.row_labels for piece in pieces)
+    return replace(
+        first,
+        values=joined([piece.values for piece in pieces]),
+        times=joined([piece.times for piece in pieces]),
+        rpm=joined([piece.rpm for piece in pieces]),
+        breaks=tuple(breaks),
+        even=all(piece.even for piece in pieces),
+        row_labels=Labels.from_spellings(joined(codes), spellings) if has_labels else None,
+        notes=[note for piece in pieces for note in piece.notes],
+        last=last.last,
+        done=last.done,
+    )
+
+
+def with_last(items: Iterable[_Item]) -> Iterator[tuple[_Item, bool]]:
+    """Each item, and whether it is the last."""
+    waiting: list[_Item] = []
+    for item in items:
+        if waiting:
+            yield waiting.pop(), False
+        waiting.append(item)
+    if waiting:
+        yield waiting.pop(), True

@@ -1,8 +1,10 @@
 """The files under a path, whether it is a file, a folder or a zip, within limits of size."""
 
+import gzip
 import io
-import mmap
 import re
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -10,47 +12,55 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import IO, cast
 
 from edgeda.core.errors import DataError
 
-MAX_BYTES = 2 << 30  # of one file, and of all that one zip, npz, mat or Parquet file unpacks to
+MAX_BYTES = 2 << 30  # of anything that must be read whole
 MAX_FILES = 100_000
-
-_WORTH_MAPPING = 8 << 20
+MAX_PACKING = 200  # past MAX_BYTES. Sensor data packs 3 to 20 times; only a bomb packs so well.
+BLOCK_BYTES = 4 << 20  # of text that is read at a time
+BLOCK_CELLS = 1 << 20  # of numbers
 
 
 @dataclass(frozen=True)
 class Source:
-    """One file. `path` is relative to what the user gave, and `name` is for messages."""
+    """One file of `size` bytes. `path` is relative to what the user gave."""
 
     name: str
     path: PurePosixPath
-    load: Callable[[], bytes]
-    archive: PurePosixPath | None = None  # the zip that holds it
-    file: Path | None = None  # where it lies, if it is in no zip
+    suffix: str
+    size: int
+    open: Callable[[], IO[bytes]]
+    archive: PurePosixPath | None = None  # the zip or workbook that holds it
+    file: Path | None = None  # where it lies, if it is not packed
 
-    @property
-    def suffix(self) -> str:
-        return self.path.suffix.lower()
+    def head(self, size: int = 4096) -> bytes:
+        with reading(self.name), self.open() as file:
+            return file.read(size)
 
     def read(self) -> bytes:
-        with reading(self.name):
-            return self.load()
+        check_size(self.name, self.size)
+        return self.head(-1)
 
-    def view(self) -> bytes | mmap.mmap:
-        """The same bytes. Copying a large file would add an eighth to the time of parsing it."""
-        with reading(self.name):
-            if not (self.file and _WORTH_MAPPING < self.file.stat().st_size <= MAX_BYTES):
-                return self.load()
-            with self.file.open("rb") as file:
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """A path for libraries that need one."""
+        if self.file:
+            yield self.file
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"recording{self.suffix}")
+            with reading(self.name), self.open() as file, path.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+            yield path
 
 
 def check_size(name: str, size: int) -> None:
     if size > MAX_BYTES:
         raise DataError(
             f"{name} holds {size / 2**30:.1f} GiB, over the limit of {MAX_BYTES >> 30} GiB.",
-            "Split it into several files, and give their folder.",
+            "Split it into several files, or save it as CSV or Parquet, which may have any size.",
         )
 
 
@@ -69,11 +79,13 @@ def reading(name: str, *damage: type[Exception]) -> Iterator[None]:
         ) from error
 
 
-def open_zip(name: str, file: Path | io.BytesIO) -> zipfile.ZipFile:
+def open_zip(name: str, file: Path) -> zipfile.ZipFile:
     """zipfile never yields more than an entry declares, so the declared sizes are a true limit."""
     with reading(name, ValueError):
         archive = zipfile.ZipFile(file)
-    check_size(f"Unzipped, {name}", sum(entry.file_size for entry in archive.infolist()))
+    size = sum(entry.file_size for entry in archive.infolist())
+    if size > MAX_PACKING * file.stat().st_size:
+        check_size(f"Unzipped, {name}", size)
     _check_count(name, len(archive.infolist()))
     return archive
 
@@ -105,42 +117,55 @@ def _walk(
 
 
 def _sources_in(file: Path, relative: PurePosixPath) -> list[Source]:
-    if file.suffix.lower() != ".zip":
-        return [Source(str(file), relative, partial(_read_file, file), file=file)]
-    with open_zip(str(file), file) as archive:
-        names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
+    name, suffix = str(file), file.suffix.lower()
+    if not file.is_file():  # a pipe has no size, and can be read only once
+        with file.open("rb") as pipe:
+            check_size(name, len(data := pipe.read(MAX_BYTES + 1)))
+        return [Source(name, relative, suffix, len(data), partial(io.BytesIO, data))]
+    if suffix != ".zip":
+        size = file.stat().st_size
+        source = Source(name, relative, suffix, size, lambda: file.open("rb"), file=file)
+        return [_unpacked(source, file) if suffix == ".gz" else source]
+    archive = open_zip(name, file)
+    sizes = {entry.filename: entry.file_size for entry in archive.infolist() if not entry.is_dir()}
+    # A large zip stays open, as its index is slow to read again.
+    member = archive.open if len(sizes) > 100 else partial(_open_member, file)
+    if len(sizes) <= 100:
+        archive.close()
     sources = []
-    members = _Members(file, len(names))
-    for name in sorted(names, key=_natural):
-        inner = PurePosixPath(name.replace("\\", "/").lstrip("/"))
+    for entry in sorted(sizes, key=_natural):
+        inner = PurePosixPath(entry.replace("\\", "/").lstrip("/"))
         if not any(map(_hidden, inner.parts)):
-            load = partial(members.read, name)
-            sources.append(Source(f"{file}/{inner}", relative / inner, load, relative))
+            about = (relative / inner, inner.suffix.lower(), sizes[entry])
+            sources.append(Source(f"{file}/{inner}", *about, partial(member, entry), relative))
     return sources
 
 
-class _Members:
-    """Reads a zip's entries. A large one stays open, as its index is slow to read again."""
-
-    def __init__(self, file: Path, count: int) -> None:
-        self._file = file
-        self._archive = zipfile.ZipFile(file) if count > 100 else None
-
-    def read(self, name: str) -> bytes:
-        if self._archive:
-            return self._archive.read(name)
-        with zipfile.ZipFile(self._file) as archive:
-            return archive.read(name)
+def _open_member(file: Path, entry: str) -> IO[bytes]:
+    with zipfile.ZipFile(file) as archive:
+        return archive.open(entry)
 
 
-def _read_file(file: Path) -> bytes:
-    check_size(str(file), size := file.stat().st_size)
-    if size:
-        return file.read_bytes()
-    with file.open("rb") as pipe:  # a pipe has no size
-        data = pipe.read(MAX_BYTES + 1)
-    check_size(str(file), len(data))
-    return data
+class _Gzip(gzip.GzipFile):
+    """A gzip does not declare its size, so the limit is checked as it is read."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(file)
+        self._most = max(MAX_BYTES, MAX_PACKING * file.stat().st_size)
+
+    def read(self, size: int | None = -1) -> bytes:
+        whole = size is None or size < 0
+        data = super().read(MAX_BYTES + 1 if whole else size)
+        if whole or self.tell() > self._most:
+            check_size(f"Unzipped, {self.name}", self.tell())
+        return data
+
+
+def _unpacked(source: Source, file: Path) -> Source:
+    """`a.csv.gz` is `a.csv`, of about five times the size."""
+    path = source.path.with_suffix("")
+    opener = cast(Callable[[], IO[bytes]], partial(_Gzip, file))
+    return Source(source.name, path, path.suffix.lower(), 5 * source.size, opener)
 
 
 def _check_count(name: str, count: int) -> None:

@@ -1,125 +1,164 @@
-"""A file's clock: its unit, its order, its true rate and its holes."""
+"""A file's rows in time: their order, their true rate and their holes."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edgeda.core.errors import DataError
-from edgeda.core.signal import Floats, Indices, Times
-from edgeda.firmware_bridge.clocks import TICKS_A_SECOND, epoch_unit
+from edgeda.core.signal import Indices, Times
+from edgeda.firmware_bridge.files.recording import Recording, concatenate, with_last
 from edgeda.firmware_bridge.rates import measure_rate, shortest_rate
 
-_RESTART_STEPS = 32  # a step back by this many is a restart; a shorter one is rows out of order
+ROWS_LEFT_OUT = "Rows are left out"
+
+_RESTART_STEPS = 32  # a clock that falls back by this many, and stays there, has restarted
+_LATE_ROWS = 256  # rows that are late by fewer are put in their place
+_SAME_RATE = 0.01
+_OTHER_RATE = 0.05  # a clock that differs more from a stated rate is not believed
+_EVEN = 1.75  # samples by which rows may stray from an even rate
+_NOTES = {
+    "timeless": ROWS_LEFT_OUT + " because they have no time: {:,}.",
+    "repeated": ROWS_LEFT_OUT + " because they repeat the one before: {:,}.",
+    "disordered": "Rows were out of order in {:,} places, and are sorted by time.",
+}
 
 
-@dataclass(frozen=True)
-class Timing:
-    times: Times
-    rate: float
-    breaks: tuple[int, ...]
-    even: bool
+def put_in_time(
+    blocks: Iterable[Recording], period: float | None, forced: bool
+) -> Iterator[Recording]:
+    """The pieces of one recording, from blocks whose `times` are as they were stamped.
+
+    The clock wraps after `period` seconds. A `forced` rate is the user's, and wins over it.
+    """
+    rest = iter(blocks)
+    first = next(rest)
+    pieces: Iterator[Recording] = chain([first], rest)
+    if first.times is not None:
+        pieces = _measured(_ordered(pieces, period), forced)
+    rows = 0
+    for piece, last in with_last(pieces):
+        breaks = piece.breaks[1:] if not rows and piece.breaks[:1] == (0,) else piece.breaks
+        yield replace(piece, first_row=rows, last=last, breaks=breaks)
+        rows += len(piece.values)
 
 
-def advance(stamps: Times) -> float:
-    """The share of steps in which a clock moves, which is highest for the finest clock."""
-    steps = np.diff(stamps[:20_000])
-    return float(max(np.mean(steps > 0), np.mean(steps < 0))) if len(steps) else 0.0
-
-
-def one_way(stamps: Times) -> bool:
-    """Whether these could be times: some may be out of order, but a temperature `T` is none."""
-    steps = np.diff(stamps[:20_000].astype(np.float64))
-    moves = sorted((np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)))
-    return bool(moves[0] <= moves[1] / 2)
-
-
-def only_rises(stamps: Times, coarse: bool) -> bool:
-    """Whether a column of any name is a clock. A `coarse` one may stand still for many rows."""
-    steps = np.diff(stamps[:20_000].astype(np.float64))
-    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return len(steps) >= 16 and bool(
-        rises > 0.95 * len(steps) or (coarse and rises > 2 and not falls)
-    )
-
-
-def within_a_second(stamps: Times) -> bool:
-    """Whether these are only the milliseconds of another clock's seconds."""
-    head = stamps[:20_000]
-    return bool(head.max(initial=0) < 1000 and (np.diff(head) < -500).any())
-
-
-def to_seconds(stamps: Times, unit: str | None, where: str, notes: list[str]) -> Times:
-    """Without a unit, a date shows it; else it is the one that gives a sensor's usual rate."""
-    if unit is None:
-        size, step = abs(float(stamps[len(stamps) // 2])), _usual_step(stamps, moving=True)
-        dated = epoch_unit(size)
-        uptime = dated != "ns" and 5e5 <= step < 5e8  # in ns, which may be as large as a date
-        if dated and step < 1e4 * TICKS_A_SECOND[dated] and not uptime:
-            unit = dated
-        elif step < 1 or (step == 1 and advance(stamps) < 0.25):
-            unit = "s"
-        elif step == 1 and advance(stamps) > 0.9:
-            raise DataError(
-                f"{where} counts in ones: it may be seconds, milliseconds or a row number.",
-                "Pass --time-unit s or ms, or --time-column none with --data-rate.",
-            )
-        else:
-            unit = "ms" if step < 500 or step == 1000 else "us" if step < 5e5 else "ns"
-            notes.append(f"Times are read as {unit}. If they are not, pass --time-unit.")
-    return stamps if unit == "s" else stamps / TICKS_A_SECOND[unit]
-
-
-def tidy_order(times: Times, values: Floats, notes: list[str]) -> Indices | None:
-    """The rows to keep, in time order and without repeats; None if that is all of them as is."""
-    steps = np.diff(times)
-    if steps.min() > 0:
-        return None
-    rows = np.arange(len(times))
-    if np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0):  # newest first
-        rows, steps = rows[::-1], -steps[::-1]
-    restarts = steps < -_RESTART_STEPS * _usual_step(times, moving=True)
-    restarts |= (steps < 0) & (times[rows[1:]] <= times.min()) & (rows[1:] > _RESTART_STEPS)
-    if disordered := np.count_nonzero((steps < 0) & ~restarts):
-        rows = rows[np.lexsort((times[rows], np.cumsum(np.append(False, restarts))))]
-        notes.append(f"Rows were out of order in {disordered:,} places, and are sorted by time.")
-    ties = np.flatnonzero(np.diff(times[rows]) == 0)
-    same = (values[rows[ties]] == values[rows[ties + 1]]).all(axis=1)
-    if len(ties) and same.mean() > 0.9:  # else the clock is coarse, and equal rows are chance
-        rows = np.delete(rows, ties[same] + 1)
-        notes.append(f"{same.sum():,} repeated rows are left out.")
-    return rows
-
-
-def measure(times: Times) -> Timing | None:
-    """What times that are in order show. None if they never advance."""
-    if (pace := measure_rate(np.diff(times))) is None:
-        return None
-    edges = _edges(pace.holes)
-    breaks, longest = tuple(edges[1:-1].tolist()), int(np.diff(edges).max())
-    rate = shortest_rate(pace.rate, longest // 2 if pace.bunched else longest - 1)
-    if pace.bunched:
-        even = np.empty_like(times)
-        for start, stop in pairwise(edges):
-            even[start:stop] = times[start] + np.arange(stop - start) / rate
-        return Timing(even, rate, breaks, True)
-    # How many samples each row is from where an even rate would put it.
-    drift = times * rate
-    drift -= np.arange(len(times), dtype=np.float64)
-    spread = np.maximum.reduceat(drift, edges[:-1]) - np.minimum.reduceat(drift, edges[:-1])
-    return Timing(times, rate, breaks, bool(spread.max() < 1.75))
-
-
-def _edges(holes: NDArray[np.bool_]) -> Indices:
-    return np.concatenate(([0], np.flatnonzero(holes) + 1, [len(holes) + 1]))
-
-
-def _usual_step(times: Times, moving: bool = False) -> float:
-    """The median step, judged from blocks spread over the file."""
+def usual_step(times: Times) -> float:
+    """The median of the steps in which the clock moves, from blocks spread over these times."""
     block = 2048
     starts = range(0, len(times) - 1, max(block, len(times) // 8))
     steps = np.abs(np.concatenate([np.diff(times[start : start + block + 1]) for start in starts]))
-    if moving and not len(steps := steps[steps > 0]):
-        steps = np.array([np.abs(np.diff(times)).max()])
-    return float(np.median(steps))
+    return float(np.median(steps[steps > 0]) if steps.any() else np.abs(np.diff(times)).max())
+
+
+def _ordered(blocks: Iterator[Recording], period: float | None) -> Iterator[Recording]:
+    """The end of each block waits for the next, which may hold rows that belong before it."""
+    counts: Counter[str] = Counter()
+    held: list[Recording] = []
+    latest, newest_first = None, None
+    for block, last in with_last(blocks):
+        times = np.asarray(block.times)
+        if not (stamped := np.isfinite(times)).all():
+            counts["timeless"] += int(np.isfinite(block.values[~stamped]).any(axis=1).sum())
+            block, times = block.take(stamped), times[stamped]
+        if period and len(times):
+            if latest is not None:
+                times = times + period * (latest // period)
+            steps = np.diff(times, prepend=times[0] if latest is None else latest)
+            # A long step forward is a hole, unless a stray row has just stepped back over the wrap.
+            forward = np.abs(steps - period) < period / 1000
+            times = times + period * np.cumsum((steps < -period / 2).astype(int) - forward)
+            block, latest = replace(block, times=times), times[-1]
+        if newest_first is None:
+            steps = np.diff(times)
+            newest_first = np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0)
+        held.append(block)
+        if not last and (newest_first or len(times) < 8 * _LATE_ROWS):
+            continue
+        block = concatenate(held)
+        block = _tidied(block.take(slice(None, None, -1)) if newest_first else block, counts)
+        if last:
+            block.notes.extend(_NOTES[kind].format(n) for kind, n in counts.items() if n)
+            yield block
+        else:
+            end = len(block.values) - 4 * _LATE_ROWS
+            held = [replace(block.take(slice(end, None)), notes=[])]
+            yield block.take(slice(end))
+
+
+def _tidied(block: Recording, counts: Counter[str]) -> Recording:
+    """In time order between restarts, and without repeats."""
+    times, values = np.asarray(block.times), block.values
+    if (steps := np.diff(times)).min(initial=1) > 0:
+        return block
+    rows: Indices = np.arange(len(times))
+    if len(back := np.flatnonzero(steps < 0)):
+        step = usual_step(times)
+        before, after = (back - _LATE_ROWS).clip(0), (back + _LATE_ROWS).clip(0, len(times) - 1)
+        # A hole nearby can hide how far the clock fell, but not that the rows after it stay behind.
+        behind = (times[after] - times[before]) / step < after - before - _RESTART_STEPS
+        stays = np.minimum(back + _RESTART_STEPS, len(times) - 1)
+        from_start = (times[back + 1] <= times.min()) & (times[stays] < times[back])
+        far = steps[back] < -_RESTART_STEPS * step
+        restarts = back[(behind & far) | (from_start & (back > _RESTART_STEPS))]
+        if len(restarts) < len(back):
+            rows = np.lexsort((times, np.searchsorted(restarts, rows)))
+            counts["disordered"] += len(back) - len(restarts)
+    ties = np.flatnonzero(np.diff(times[rows]) == 0)
+    same = (values[rows[ties]] == values[rows[ties + 1]]).all(axis=1)
+    if (
+        len(ties) and same.mean() > 0.9 and steps.any()
+    ):  # else the clock is coarse, and equal rows are chance
+        rows = np.delete(rows, ties[same] + 1)
+        counts["repeated"] += int(same.sum())
+    return block.take(rows)
+
+
+def _measured(pieces: Iterator[Recording], forced: bool) -> Iterator[Recording]:
+    """The first piece gives the rate. The others are measured from the row before them."""
+    rate, even, overruled = None, True, forced
+    stamped: list[float] = []  # the row before, as it was stamped and as it was placed
+    placed: list[float] = []
+    for piece in pieces:
+        times = np.concatenate((stamped, np.asarray(piece.times)))
+        if (pace := measure_rate(np.diff(times))) is None:
+            if rate is None:
+                piece.notes.append("Its times hardly advance, so they are not used as a clock.")
+                yield replace(piece, times=None)
+                yield from (replace(later, times=None) for later in pieces)
+                return
+            edges, shown, bunched = np.array([0, len(times)]), rate, True
+        else:
+            edges = np.concatenate(([0], np.flatnonzero(pace.holes) + 1, [len(times)]))
+            shown, bunched = pace.rate, pace.bunched
+        if rate is None:
+            longest = int(np.diff(edges).max())
+            rate = shortest_rate(shown, longest // 2 if bunched else longest - 1)
+            error = abs(shown / (piece.rate or shown) - 1)
+            if piece.rate and error > _OTHER_RATE:
+                overruled = True
+                piece.notes.append(
+                    f"The clock shows {rate:.4g} Hz, but the stated {piece.rate:g} Hz is used."
+                )
+            # A file's own rate is only nominal, so it yields to a clock that tells more.
+            if piece.rate and (overruled or error * longest < (16 if bunched else _EVEN)):
+                rate = piece.rate
+            shown = shown if overruled else rate
+        elif not overruled and abs(shown / rate - 1) > _SAME_RATE:
+            rate = shortest_rate(shown, len(times))
+        stamped, skip = [float(times[-1])], len(stamped)
+        if bunched or overruled:
+            if overruled and abs(shown / rate - 1) > _OTHER_RATE:
+                times = (placed or times)[0] + (times - times[0]) * shown / rate
+            times[:skip] = placed
+            for start, stop in pairwise(edges):
+                times[start:stop] = times[start] + np.arange(stop - start) / (
+                    rate if overruled else shown
+                )
+        elif even:
+            drift = times * shown - np.arange(len(times))
+            spread = np.maximum.reduceat(drift, edges[:-1]) - np.minimum.reduceat(drift, edges[:-1])
+            even = bool(spread.max() < _EVEN)
+        placed, breaks = [float(times[-1])], tuple((edges[1:-1] - skip).tolist())
+        yield replace(piece, times=times[skip:], rate=rate, breaks=breaks, even=even)

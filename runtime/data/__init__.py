@@ -1,10 +1,14 @@
 """DATA as every command takes it: a recording, a folder of them, or windows in an npz."""
 
 from edgeda.firmware_bridge.files import ReadOptions
+from edgeda.runtime.data.history import History
 from edgeda.runtime.data.loading import as_labeled, as_windows, load_labeled, load_windows
+from edgeda.runtime.data.reading import NoLabelsError
 from edgeda.runtime.data.stored import save_windows
 
 __all__ = [
+    "History",
+    "NoLabelsError",
     "ReadOptions",
     "as_labeled",
     "as_windows",

@@ -1,11 +1,11 @@
 """Files through the Windower, so that they are cut exactly as streams are."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from edgeda.core.channels import class_key
 from edgeda.core.errors import DataError
 from edgeda.core.signal import Floats, Indices, Signal, Times
 from edgeda.firmware_bridge.files import Recording
@@ -14,40 +14,34 @@ from edgeda.runtime.conditioning import Cut, Windower
 from edgeda.runtime.conditioning.clock import gap_seconds
 from edgeda.runtime.conditioning.layout import find_layout
 from edgeda.runtime.conditioning.segment import SAME_RATE
+from edgeda.runtime.data import file_windows
 from edgeda.runtime.data.file_windows import FileWindows
 from edgeda.runtime.data.stored import Stored
 
+_MOST_ROWS = 1 << 15  # in one message, so that windows follow a clock that drifts
+
 
 class Cutter:
-    """Cuts files to one signal, and gathers (file, note) pairs on what it could not use."""
+    """Cuts files to one signal, and gathers (file, note) pairs on what it could not use.
+
+    It numbers the recordings as it goes. `rows` and `invalid` count the rows that it was given.
+    """
 
     def __init__(self, signal: Signal, hop: int | None) -> None:
-        self.signal, self._hop = signal, hop
+        self.signal, self.hop = signal, Windower(signal, hop).hop
         self.notes: list[tuple[str, str]] = []
-        self.dropped: Counter[str] = Counter()
+        self.rows = self.invalid = 0
+        self._number, self._latest = -1, np.inf
 
-    def whole(self, recording: Recording) -> FileWindows:
-        recording = self._with_rate(recording)
-        x, t, segments = self._cut(recording.name, recording.stretches())
-        self._report(recording, segments)
-        return FileWindows(x, t, _recordings(t))
+    def whole(self, pieces: Iterable[Recording]) -> Iterator[FileWindows]:
+        """As a stream would be cut."""
+        return self._recordings(pieces, by_label=False)
 
-    def by_label(self, recording: Recording) -> FileWindows:
+    def by_label(self, pieces: Iterable[Recording]) -> Iterator[FileWindows]:
         """Each run of one label is cut by itself, so no window holds two."""
-        recording = self._with_rate(recording)
-        codes = recording.labels if recording.labels is not None else np.array([-1])
-        edges = np.concatenate(([0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]))
-        # Uneven rows may be sparser than their mean rate.
-        shortest = self.signal.window * (recording.rate or 0) / self.signal.rate / 2
-        runs = np.flatnonzero((codes[edges[:-1]] >= 0) & (np.diff(edges) >= shortest))
-        cuts = [self._cut(recording.name, recording.stretches(*edges[i : i + 2])) for i in runs]
-        cuts.append(self._cut(recording.name, recording.stretches(0, 1)))  # checks the channels
-        x, t = (np.concatenate([cut[field] for cut in cuts[:-1] or cuts]) for field in (0, 1))
-        y = np.repeat(codes[edges[runs]], [len(cut[1]) for cut in cuts[:-1]]).astype(np.int64)
-        self._report(recording, len(recording.breaks) + 1)
-        return FileWindows(x[: len(y)], t[: len(y)], _recordings(t[: len(y)]), y, recording.classes)
+        return self._recordings(pieces, by_label=True)
 
-    def stored(self, stored: Stored) -> FileWindows:
+    def stored(self, stored: Stored) -> Iterator[FileWindows]:
         """Windows of another length or rate are each cut again, like short recordings."""
         part, signal = stored.part, self.signal
         _, count, samples = part.x.shape
@@ -62,72 +56,148 @@ class Cutter:
                 layout = find_layout(signal, count, stored.channels, stored.units)
             except DataError as error:
                 raise DataError(f"{stored.name}: {error.message}", error.hint) from error
-            return replace(part, x=layout.apply(part.x)) if layout else part
-        cuts = [
-            self._cut(
-                stored.name, [Samples(w.T, 0.0, rate, channels=stored.channels, units=stored.units)]
-            )
-            for w in part.x
-        ]
-        origin = np.repeat(np.arange(len(cuts)), [len(t) for _, t, _ in cuts])
-        if not len(origin):
-            raise DataError(
-                f"The windows in {stored.name} are {samples} samples at {rate:g} Hz, but "
-                f"{signal.window} at {signal.rate:g} Hz are needed.",
-                "Cut longer windows, or give the recording itself.",
-            )
-        offsets = np.concatenate([t for _, t, _ in cuts])
-        recording = origin if part.t is None else part.recording
+            yield replace(part, x=layout.apply(part.x)) if layout else part
+            return
+        if not len(part.x):
+            yield replace(part, x=np.empty((0, len(signal.channels), signal.window), np.float32))
+        step = max(self._most_rows(rate) // samples, 1)
+        for start in range(0, len(part.x), step):
+            cuts = []
+            for window in part.x[start : start + step]:
+                run = _Run(self, stored.name)
+                run.push(Samples(window.T, 0.0, rate, channels=stored.channels, units=stored.units))
+                cuts.append(run.take(ending=True))
+            origin = start + np.repeat(np.arange(len(cuts)), [len(t) for _, t in cuts])
+            if not len(origin):
+                raise DataError(
+                    f"The windows in {stored.name} are {samples} samples at {rate:g} Hz, but "
+                    f"{signal.window} at {signal.rate:g} Hz are needed.",
+                    "Cut longer windows, or give the recording itself.",
+                )
+            x, offsets = (np.concatenate(arrays) for arrays in zip(*cuts, strict=True))
+            cut = replace(part, x=part.x[:, :0]).take(origin)
+            if cut.t is None:
+                yield replace(cut, x=x, t=offsets, recording=self._numbers(offsets))
+            else:
+                yield replace(cut, x=x, t=offsets + cut.t)
+
+    def _recordings(self, pieces: Iterable[Recording], by_label: bool) -> Iterator[FileWindows]:
+        run, label, gaps, invalid, windows = None, "", 0, 0, 0
+        for piece in pieces:
+            piece = piece if piece.rate else replace(piece, rate=self.signal.rate)
+            if not piece.first_row:
+                _Run(self, piece.name).push(piece.samples(0, 1))  # checks the channels
+                self._latest, gaps, invalid, windows = np.inf, 0, self.invalid, 0
+            self.notes += [(piece.name, note) for note in piece.notes]
+            self.rows, gaps = self.rows + len(piece.values), gaps + len(piece.breaks)
+            most, size = self._most_rows(piece.rate or 0), 0
+            cuts: list[tuple[Floats, Times, str]] = []
+            for start, stop, name in self._runs(piece) if by_label else [(0, None, "")]:
+                if run and (start or class_key(name) != class_key(label)):
+                    cuts.append((*run.take(ending=True), label))
+                    run = None
+                if by_label and not name:
+                    continue
+                run, label = run or _Run(self, piece.name), name
+                for span in piece.spans(start, stop, most):
+                    run.push(piece.samples(*span))
+                    cuts.append((*run.take(), label))
+                    if (size := size + cuts[-1][0].size) > file_windows.BATCH_VALUES / 2:
+                        part, size = self._joined(piece, cuts, by_label), 0
+                        windows += len(part.x)
+                        yield part
+            if run and piece.last:
+                cuts.append((*run.take(ending=True), label))
+                run = None
+            if any(len(t) for _, t, _ in cuts):
+                windows += len((part := self._joined(piece, cuts, by_label)).x)
+                yield part
+            if piece.last:
+                self._report(piece, gaps, self.invalid - invalid, windows)
+
+    def _runs(self, piece: Recording) -> list[tuple[int, int, str]]:
+        """Those that are long enough, and the first and last, which other pieces may continue."""
+        if (codes := piece.labels) is None:
+            return [(0, len(piece.values), "")]
+        edges = np.concatenate(([0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]))
+        # Uneven rows may be sparser than their mean rate.
+        kept = np.diff(edges) >= self.signal.window * (piece.rate or 0) / self.signal.rate / 2
+        kept[[0, -1]] = True
+        names = (*piece.classes, "")
+        return [(edges[i], edges[i + 1], names[codes[edges[i]]]) for i in np.flatnonzero(kept)]
+
+    def _joined(
+        self, piece: Recording, cuts: list[tuple[Floats, Times, str]], labelled: bool
+    ) -> FileWindows:
+        """Empties `cuts`."""
+        xs, ts, labels = zip(*cuts, strict=True)
+        cuts.clear()
+        filled = [x for x in xs if len(x)]
+        t, classes = np.concatenate(ts), tuple(dict.fromkeys(labels))
+        y = np.repeat([classes.index(label) for label in labels], list(map(len, ts)))
         return FileWindows(
-            np.concatenate([x for x, _, _ in cuts]),
-            offsets if part.t is None else offsets + part.t[origin],
-            recording if recording is origin or recording is None else recording[origin],
-            None if part.y is None else part.y[origin],
-            part.classes,
-            None if part.domain is None else part.domain[origin],
+            piece.name,
+            filled[0] if len(filled) == 1 else np.concatenate(filled),
+            t,
+            self._numbers(t),
+            *((y, classes) if labelled else (None, ())),
+            None if piece.domain is None else np.full(len(t), piece.domain),
         )
 
-    def _with_rate(self, recording: Recording) -> Recording:
-        self.notes += [(recording.name, note) for note in recording.notes]
-        self.dropped.clear()
-        return recording if recording.rate else replace(recording, rate=self.signal.rate)
+    def _numbers(self, t: Times) -> Indices:
+        """A clock that restarts begins another recording, so times within one always rise."""
+        numbers = self._number + np.cumsum(np.diff(t, prepend=self._latest) <= 0, dtype=np.int64)
+        self._number, self._latest = int(numbers[-1]), t[-1]
+        return numbers
 
-    def _cut(self, name: str, stretches: Iterable[Samples]) -> tuple[Floats, Times, int]:
-        """Windows, their start times, and how many segments gave them."""
-        windower = Windower(self.signal, self._hop)
-        cuts = [cut for cut in _stream(windower, stretches) if cut is not None]
-        if windower.refusal:
-            raise DataError(f"{name}: {windower.refusal.message}")
-        self.dropped.update(windower.dropped)
-        self.notes += [(name, n.message) for c in cuts for n in c.notices if n.kind == "rate"]
-        filled = [cut.x for cut in cuts if len(cut.x)]
-        empty = np.empty((0, len(self.signal.channels), self.signal.window), np.float32)
-        x = filled[0] if len(filled) == 1 else np.concatenate([empty, *filled])
-        return x, np.array([t for cut in cuts for t in cut.t]), sum(len(c.ends) for c in cuts)
+    def _most_rows(self, rate: float) -> int:
+        """As many as give half a batch of windows."""
+        windows = file_windows.BATCH_VALUES / 2 / len(self.signal.channels) / self.signal.window
+        return int(max(min(windows * self.hop * rate / self.signal.rate, _MOST_ROWS), 256))
 
-    def _report(self, recording: Recording, segments: int) -> None:
-        if invalid := self.dropped["invalid"]:
+    def _report(self, piece: Recording, gaps: int, invalid: int, windows: int) -> None:
+        if not windows:
+            self.notes.append((piece.name, "It gives no whole window."))
+        if invalid:
             rows = f"{invalid:,} rows hold" if invalid > 1 else "1 row holds"
             note = f"{rows} NaN or no number. They count as gaps, and no window spans one."
-            self.notes.append((recording.name, note))
-        elif recording.breaks and segments > 1:
-            gaps = len(recording.breaks)
+            self.notes.append((piece.name, note))
+        elif gaps and piece.times is not None:
             note = f"Its clock has {gaps:,} gap{'s' * (gaps > 1)}. No window spans a long one."
-            self.notes.append((recording.name, note))
+            self.notes.append((piece.name, note))
 
 
-def _stream(windower: Windower, stretches: Iterable[Samples]) -> Iterator[Cut | None]:
-    """A file's rate is settled, so its holes and restarts must not pass for another rate."""
-    latest = due = -np.inf
-    for samples in stretches:
+class _Run:
+    """One Windower. A file's rate is settled, so its holes must not pass for another rate."""
+
+    def __init__(self, cutter: Cutter, name: str) -> None:
+        self._cutter, self._name = cutter, name
+        self._windower = Windower(cutter.signal, cutter.hop)
+        self._cuts: list[Cut | None] = []
+        self._latest = self._due = -np.inf
+
+    def push(self, samples: Samples) -> None:
+        windower = self._windower
         t, seconds = samples.t or 0.0, len(samples.values) / (samples.rate or np.inf)
-        if t <= latest or (samples.rate and t > due + gap_seconds(windower.signal)):
-            yield windower.flush()
-        latest, due = t + seconds / 2, t + seconds
-        yield windower.push(samples, 0.0)
-    yield windower.flush()
+        late = samples.rate and t > self._due + gap_seconds(windower.signal)
+        if samples.restart or t <= self._latest or late:
+            self._cuts.append(windower.flush())
+        self._latest, self._due = t + seconds / 2, t + seconds
+        self._cuts.append(windower.push(samples, 0.0))
+        if windower.refusal:
+            raise DataError(f"{self._name}: {windower.refusal.message}")
 
-
-def _recordings(t: Times) -> Indices:
-    """A clock that restarts begins another recording, so times within one always rise."""
-    return np.cumsum(np.diff(t, prepend=-np.inf) <= 0, dtype=np.int64)
+    def take(self, ending: bool = False) -> tuple[Floats, Times]:
+        """The windows so far, and their start times."""
+        cutter, signal = self._cutter, self._windower.signal
+        if ending:
+            self._cuts.append(self._windower.flush())
+            cutter.invalid += self._windower.dropped.get("invalid", 0)
+        cuts, self._cuts = list(filter(None, self._cuts)), []
+        cutter.notes += [
+            (self._name, n.message) for c in cuts for n in c.notices if n.kind == "rate"
+        ]
+        filled = [cut.x for cut in cuts if len(cut.x)]
+        empty = np.empty((0, len(signal.channels), signal.window), np.float32)
+        x = filled[0] if len(filled) == 1 else np.concatenate([empty, *filled])
+        return x, np.array([t for cut in cuts for t in cut.t])

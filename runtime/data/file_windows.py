@@ -1,7 +1,9 @@
-"""The windows of one file, and how those of many become one set."""
+"""Batches of a file's windows, and how those of many files become one set."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,8 @@ from edgeda.core.channels import class_key, class_name
 from edgeda.core.signal import Floats, Indices, Signal, Times
 from edgeda.runtime.windows import LabeledWindows, Windows
 
+BATCH_VALUES = 1 << 21  # in the windows that are held at once, where data streams
+
 _NOTES_SHOWN = 6
 
 _log = logging.getLogger("edgeda")
@@ -17,8 +21,9 @@ _log = logging.getLogger("edgeda")
 
 @dataclass(frozen=True)
 class FileWindows:
-    """`recording` numbers from 0 within the file. `y` indexes `classes`, and is -1 for no label."""
+    """Windows of the file `name`. `y` indexes `classes`, and is -1 for no label."""
 
+    name: str
     x: Floats
     t: Times | None
     recording: Indices | None
@@ -26,28 +31,76 @@ class FileWindows:
     classes: tuple[str, ...] = ()
     domain: NDArray[np.str_] | None = None
 
+    def take(self, rows: slice | NDArray[Any]) -> Self:
+        each = ("x", "t", "recording", "y", "domain")
+        taken = {key: cells[rows] for key in each if (cells := getattr(self, key)) is not None}
+        return replace(self, **taken)
+
+
+class EvenSample:
+    """Keeps between `limit` and twice as many of the windows that pass, evenly spaced."""
+
+    def __init__(self, limit: int) -> None:
+        self.parts: list[FileWindows] = []
+        self._limit, self._step, self._seen, self._count = limit, 1, 0, 0
+
+    def add(self, part: FileWindows) -> None:
+        rows = np.arange(-self._seen % self._step, len(part.x), self._step)
+        self._seen += len(part.x)
+        self._count += len(rows)
+        self.parts += [part.take(rows)] if len(rows) else []
+        while self._count > 2 * self._limit:
+            self._step *= 2
+            self.keep((self._count + 1) // 2)
+
+    def keep(self, count: int) -> list[FileWindows]:
+        chosen = np.unique(
+            np.linspace(0, self._count - 1, min(count, self._count)).astype(np.int64)
+        )
+        starts = np.cumsum([0, *(len(part.x) for part in self.parts)])
+        rows = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+        taken = zip(self.parts, rows, starts, strict=False)
+        self.parts = [part.take(own - start) for part, own, start in taken if len(own)]
+        self._count = len(chosen)
+        return self.parts
+
+
+def in_batches(parts: Iterable[FileWindows]) -> Iterator[list[FileWindows]]:
+    """Consecutive parts, enough of them to be worth a call to a model."""
+    batch: list[FileWindows] = []
+    size = 0
+    for part in parts:
+        if size + part.x.size > BATCH_VALUES and batch:
+            yield batch
+            batch, size = [], 0
+        batch.append(part)
+        size += part.x.size
+    if batch:
+        yield batch
+
 
 def join_windows(parts: list[FileWindows], signal: Signal) -> Windows:
-    x = parts[0].x if len(parts) == 1 else np.concatenate([part.x for part in parts])
-    times = [part.t for part in parts if part.t is not None]
-    numbers, first = [], 0
-    for part in parts:
-        own = np.zeros(len(part.x), np.int64) if part.recording is None else part.recording
-        numbers.append(own + first)
-        first += int(own.max(initial=-1)) + 1
-    domains = [np.full(len(p.x), "") if p.domain is None else p.domain for p in parts]
-    unnumbered = len(parts) == 1 and parts[0].recording is None
-    return Windows(
-        x,
-        signal,
-        np.concatenate(times) if len(times) == len(parts) else None,
-        None if unnumbered else np.concatenate(numbers),
-        np.concatenate(domains) if any(part.domain is not None for part in parts) else None,
-    )
+    """Empties `parts` as it copies them, so that no window is held twice."""
+
+    def joined(arrays: list[Any]) -> Any:
+        return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+    t, recording = joined([p.t for p in parts]), joined([p.recording for p in parts])
+    domain = None
+    if any(part.domain is not None for part in parts):
+        domain = joined([np.full(len(p.x), "") if p.domain is None else p.domain for p in parts])
+    if len(parts) == 1:
+        return Windows(parts.pop().x, signal, t, recording, domain)
+    stop = sum(len(part.x) for part in parts)
+    x = np.empty((stop, len(signal.channels), signal.window), np.float32)
+    while parts:
+        own = parts.pop().x
+        x[stop - len(own) : stop], stop = own, stop - len(own)
+    return Windows(x, signal, t, recording, domain)
 
 
 def join_labeled(parts: list[FileWindows], signal: Signal, keep_order: bool) -> LabeledWindows:
-    """Classes that differ only in case or spaces are one. Windows with no label are left out."""
+    """Classes that differ only in case or spaces are one. A window with no label gets -1."""
     names: dict[str, str] = {}
     for part in parts:
         for name in part.classes:
@@ -57,15 +110,14 @@ def join_labeled(parts: list[FileWindows], signal: Signal, keep_order: bool) -> 
     for part in parts:
         lookup = np.array([*(numbers[class_key(name)] for name in part.classes), -1], np.int64)
         labels.append(np.full(len(part.x), -1) if part.y is None else lookup[part.y])
-    y = np.concatenate(labels)
-    labeled = LabeledWindows(join_windows(parts, signal), y, tuple(names[key] for key in numbers))
-    return labeled if (y >= 0).all() else labeled.take(np.flatnonzero(y >= 0))
+    classes = tuple(names[key] for key in numbers)
+    return LabeledWindows(join_windows(parts, signal), np.concatenate(labels), classes)
 
 
-def tell(notes: list[tuple[str, str]]) -> None:
+def tell(notes: Iterable[tuple[str, str]]) -> None:
     """Log (file, note) pairs. A note that many files share is said once."""
     files: dict[str, list[str]] = {}
-    for name, note in notes:
+    for name, note in dict.fromkeys(notes):
         files.setdefault(note, []).append(name)
     for note, names in list(files.items())[:_NOTES_SHOWN]:
         others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""

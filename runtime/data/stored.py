@@ -1,40 +1,53 @@
 """Windows that are already cut: an npz, or a three-dimensional npy."""
 
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgeda.core.channels import parse_channel, unnamed_channels
 from edgeda.core.errors import DataError
-from edgeda.core.signal import Signal
+from edgeda.core.signal import Floats, Signal
 from edgeda.firmware_bridge.files import ReadOptions
-from edgeda.firmware_bridge.files.arrays import load_array
-from edgeda.firmware_bridge.files.reader import is_surely_recording
-from edgeda.firmware_bridge.files.sources import list_sources, open_zip, reading
+from edgeda.firmware_bridge.files.arrays import open_array
+from edgeda.firmware_bridge.files.formats import is_surely_recording
+from edgeda.firmware_bridge.files.labelling import ClassNames, layout_pattern
+from edgeda.firmware_bridge.files.reader import report_progress
+from edgeda.firmware_bridge.files.sources import check_size, list_sources, open_zip, reading
 from edgeda.firmware_bridge.files.table import check_width
 from edgeda.firmware_bridge.stated_units import stated_units
 from edgeda.runtime.conditioning.timeline import LARGEST_VALUE
+from edgeda.runtime.data import file_windows
 from edgeda.runtime.data.file_windows import FileWindows
 from edgeda.runtime.windows import LabeledWindows, Windows
 
 FORMAT = 1
 
 _LAYOUT = "An npz holds x (windows, channels, samples), and may hold y, classes, channels and rate."
-_KEYS = ("x", "channels", "units", "rate", "t", "recording", "domain", "format")
+_DAMAGE = (ValueError, TypeError, MemoryError, SyntaxError, TokenError)
+_KEYS = ("channels", "units", "rate", "t", "recording", "domain", "rpm", "format")
 
 
 @dataclass(frozen=True)
 class Stored:
-    """One file's windows as they are, with what it says of them."""
+    """Some of one file's windows as they are, with what it says of them."""
 
-    name: str
     part: FileWindows
     channels: tuple[str, ...]
     units: tuple[str | None, ...]
     rate: float | None
+    rpm: Floats | None = None
+
+    @property
+    def name(self) -> str:
+        return self.part.name
 
 
 def save_windows(path: str | Path, data: Windows | LabeledWindows) -> None:
@@ -61,9 +74,9 @@ def stored_files(path: Path) -> list[Path]:
     """The files of windows that `path` is or holds; none if it is recordings."""
     if not path.is_dir():
         return [path] if path.exists() and _holds_windows(path) else []
-    files = dict.fromkeys(path / (source.archive or source.path) for source in list_sources(path))
-    stored = dict.fromkeys(filter(_holds_windows, files))
-    others = [file for file in files if file not in stored and is_surely_recording(file)]
+    sources = list_sources(path)
+    stored = dict.fromkeys(s.file for s in sources if s.file and _holds_windows(s.file))
+    others = [s.path for s in sources if s.file not in stored and is_surely_recording(s)]
     if stored and others:
         raise DataError(
             f"{path} holds both windows ({next(iter(stored)).name}) and recordings "
@@ -73,44 +86,92 @@ def stored_files(path: Path) -> list[Path]:
     return list(stored)
 
 
-def read_stored(path: Path, options: ReadOptions, labelled: bool) -> Stored:
-    """Labels are not even read unless `labelled`."""
-    name = str(path)
-    arrays = _arrays(path, (*_KEYS, "y", "classes") if labelled else _KEYS)
-    with reading(name, ValueError, TypeError):
-        if int(arrays.get("format", FORMAT)) > FORMAT:
-            raise DataError(f"{name} is from a later edgeda.", "Upgrade edgeda to read it.")
-        x = _checked_windows(name, arrays)
-        rate = options.rate or (float(arrays["rate"].item()) if "rate" in arrays else None)
-        if rate is not None and not 0 < rate < np.inf:
-            raise DataError(f"{name} gives a rate of {rate:g} Hz.", "State it with --data-rate.")
-        t, recording = (_per_window(name, arrays, key) for key in ("t", "recording"))
-        part = FileWindows(
-            x,
-            None if t is None else t.astype(np.float64),
-            None if recording is None else np.unique(recording, return_inverse=True)[1],
-            *_labels(name, arrays),
-            _domains(name, arrays),
-        )
-        names = _texts(arrays.get("channels")) or unnamed_channels(x.shape[1])
-        units = _texts(arrays.get("units")) or ("",)
+def read_stored(
+    files: list[Path], options: ReadOptions, labelled: bool, whole: bool = False
+) -> Iterator[Stored]:
+    """In batches, unless each file is wanted `whole`. Labels are read only if `labelled`."""
+    pattern, rename = options.layout and layout_pattern(options.layout), ClassNames(options)
+    for number, path in enumerate(files):
+        name, start = str(path), 0
+        said = pattern.search(path.resolve().as_posix()) if pattern else None
+        with reading(name, *_DAMAGE), _opened(path, labelled) as (file, arrays):
+            shape, batches = _read_x(name, file, whole)
+            arrays["x"] = np.broadcast_to(np.float32(0), shape)  # stands in for the shape
+            if said and said.groupdict().get("domain"):
+                arrays["domain"] = np.array(said["domain"])
+            if said and labelled and said.groupdict().get("label"):
+                arrays |= {"y": np.zeros(shape[0]), "classes": np.array(said["label"])}
+            about = _described(name, arrays, options)
+            part = _renamed(about.part, rename) if rename else about.part
+            for x in batches:
+                rows = slice(start, start + len(x))
+                batch = replace(part.take(rows), x=_checked_values(name, x, start, shape[0]))
+                stored = replace(
+                    about, part=batch, rpm=None if about.rpm is None else about.rpm[rows]
+                )
+                if options.channels:
+                    stored = _with_channels(stored, options.channels)
+                start += len(x)
+                report_progress(min((number + start / shape[0]) / len(files), 0.999))
+                yield replace(
+                    stored, units=stated_units(stored.channels, options.units, stored.units)
+                )
+    report_progress(1)
+
+
+def _described(name: str, arrays: dict[str, NDArray[Any]], options: ReadOptions) -> Stored:
+    if int(arrays.get("format", FORMAT)) > FORMAT:
+        raise DataError(f"{name} is from a later edgeda.", "Upgrade edgeda to read it.")
+    x = arrays["x"]
+    rate = options.rate or (float(arrays["rate"].item()) if "rate" in arrays else None)
+    if rate is not None and not 0 < rate < np.inf:
+        raise DataError(f"{name} gives a rate of {rate:g} Hz.", "State it with --data-rate.")
+    for key in ("domain", "rpm"):  # one may stand for the whole file
+        if key in arrays and arrays[key].size == 1:
+            arrays[key] = arrays[key].repeat(len(x))
+    t, recording, domain, rpm = (
+        _per_window(name, arrays, key) for key in ("t", "recording", "domain", "rpm")
+    )
+    if domain is not None:
+        spelled, codes = np.unique(domain, return_inverse=True)
+        domain = np.array(_texts(spelled), str)[codes]
+    part = FileWindows(
+        name,
+        x,
+        None if t is None else t.astype(np.float64),
+        None if recording is None else np.unique(recording, return_inverse=True)[1],
+        *_labels(name, arrays),
+        domain,
+    )
+    names = _texts(arrays.get("channels")) or unnamed_channels(x.shape[1])
+    units = _texts(arrays.get("units")) or ("",)
     if len(names) != x.shape[1] or len(units) not in (1, len(names)):
         raise DataError(
             f"{name} lists {len(names)} channels and {len(units)} units, but x is {x.shape}.",
             _LAYOUT,
         )
-    parsed = list(map(parse_channel, names, units * (len(names) // len(units))))
-    stored = Stored(name, part, tuple(n for n, _ in parsed), tuple(u for _, u in parsed), rate)
-    if options.channels:
-        stored = _with_channels(stored, options.channels)
-    return replace(stored, units=stated_units(stored.channels, options.units, stored.units))
+    channels, known = zip(
+        *map(parse_channel, names, units * (len(names) // len(units))), strict=True
+    )
+    return Stored(part, channels, known, rate, None if rpm is None else rpm.astype(np.float32))
+
+
+def _renamed(part: FileWindows, rename: ClassNames) -> FileWindows:
+    if part.y is None:
+        return part
+    names = rename(part.classes)
+    classes = tuple(dict.fromkeys(filter(None, names)))
+    lookup = np.array([*(classes.index(name) if name else -1 for name in names), -1])
+    return replace(part, y=lookup[part.y], classes=classes)
 
 
 def from_memory(data: Windows | LabeledWindows) -> Stored:
     """A caller's windows, checked as those of a file are."""
     labeled = data if isinstance(data, LabeledWindows) else None
     windows, name = data.windows if isinstance(data, LabeledWindows) else data, "the data"
-    signal, x = windows.signal, _checked_windows(name, {"x": np.asarray(windows.x)})
+    signal, x = windows.signal, np.asarray(windows.x)
+    _check_shape(name, x.shape, x.dtype)
+    x = _checked_values(name, x, 0, len(x))
     if x.shape[1:] != (len(signal.channels), signal.window):
         raise DataError(
             f"The windows are {x.shape[1:]}, but their signal has {len(signal.channels)} channels "
@@ -120,9 +181,9 @@ def from_memory(data: Windows | LabeledWindows) -> Stored:
     labels = (None, ()) if labeled is None else (labeled.y, labeled.classes)
     parsed = list(map(parse_channel, signal.channels, signal.units or [None] * x.shape[1]))
     domain = None if windows.domain is None else np.asarray(windows.domain, str)
-    part = FileWindows(x, windows.t, windows.recording, *labels, domain)
+    part = FileWindows(name, x, windows.t, windows.recording, *labels, domain)
     channels, units = zip(*parsed, strict=True)
-    return Stored(name, part, channels, units, signal.rate)
+    return Stored(part, channels, units, signal.rate)
 
 
 def own_signal(stored: Stored, window: int | None, rate: float | None) -> Signal:
@@ -141,47 +202,82 @@ def no_rate(name: str) -> DataError:
 def _holds_windows(path: Path) -> bool:
     if path.suffix.lower() != ".npy":
         return path.suffix.lower() == ".npz"
-    with reading(str(path), ValueError, SyntaxError):
-        return bool(np.load(path, mmap_mode="r").ndim == 3)
+    return open_array(str(path), path).ndim == 3
 
 
-def _arrays(path: Path, keys: tuple[str, ...]) -> dict[str, NDArray[Any]]:
+@contextmanager
+def _opened(path: Path, labelled: bool) -> Iterator[tuple[IO[bytes], dict[str, NDArray[Any]]]]:
+    """The npy of x, and the other arrays."""
     name = str(path)
     if path.suffix.lower() == ".npy":
-        return {"x": load_array(name, list_sources(path)[0].read())}
-    open_zip(name, path).close()
-    with reading(name, ValueError, MemoryError, SyntaxError), np.load(path) as file:
-        spelled = {key.lower(): key for key in file.files}
-        if "x" not in spelled:
-            raise DataError(f"{name} has no x, only {', '.join(file.files) or 'nothing'}.", _LAYOUT)
-        return {key: _plain(name, file, spelled[key]) for key in keys if key in spelled}
+        with path.open("rb") as file:
+            yield file, {}
+        return
+    with open_zip(name, path) as archive:
+        entries = {e.filename.lower().removesuffix(".npy"): e for e in archive.infolist()}
+        if "x" not in entries:
+            raise DataError(f"{name} has no x, only {', '.join(entries) or 'nothing'}.", _LAYOUT)
+        keys = entries.keys() & ((*_KEYS, "y", "classes") if labelled else _KEYS)
+        check_size(f"Unzipped, {name}", sum(entries[key].file_size for key in keys))
+        with archive.open(entries["x"]) as file:
+            yield file, {key: _plain(name, archive, entries[key]) for key in keys}
 
 
-def _plain(name: str, file: Any, key: str) -> NDArray[Any]:
+def _read_x(
+    name: str, file: IO[bytes], whole: bool
+) -> tuple[tuple[int, ...], Iterator[NDArray[Any]]]:
+    formats = np.lib.format
+    short = formats.read_magic(file) == (1, 0)
+    read_header = formats.read_array_header_1_0 if short else formats.read_array_header_2_0
+    shape, by_column, dtype = read_header(file)
+    _check_shape(name, shape, dtype)
+    size = math.prod(shape[1:])
+    step = max(file_windows.BATCH_VALUES // size, 1)
+
+    def batches() -> Iterator[NDArray[Any]]:
+        if shape[0] and (whole or by_column):
+            file.seek(0)
+            yield formats.read_array(file, allow_pickle=False)
+            return
+        for start in range(0, shape[0], step):
+            count = min(step, shape[0] - start)
+            data = bytearray(file.read(count * size * dtype.itemsize))
+            yield np.frombuffer(data, dtype).reshape(count, *shape[1:])
+
+    return shape, batches()
+
+
+def _plain(name: str, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any]:
     try:
-        return np.asarray(file[key])
+        with archive.open(entry) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise
         raise DataError(
-            f"In {name}, {key} holds Python objects, which are not safe to load.",
+            f"In {name}, {entry.filename[:-4]} holds Python objects, not safe to load.",
             "Save it as numbers or text, for example with .astype(str).",
         ) from error
 
 
-def _checked_windows(name: str, arrays: dict[str, NDArray[Any]]) -> NDArray[np.float32]:
-    x = arrays["x"]
-    if x.ndim != 3 or x.dtype.kind not in "fiu" or 0 in x.shape[1:]:
-        raise DataError(f"In {name}, x holds {x.dtype} of shape {x.shape}.", _LAYOUT)
-    check_width(name, x.shape[1])
+def _check_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if len(shape) != 3 or dtype.kind not in "fiu" or 0 in shape[1:]:
+        raise DataError(f"In {name}, x holds {dtype} of shape {shape}.", _LAYOUT)
+    check_width(name, shape[1])
+    check_size(f"One window of {name}", math.prod(shape[1:]) * dtype.itemsize)
+
+
+def _checked_values(name: str, x: NDArray[Any], start: int, count: int) -> Floats:
+    """`x` is the windows from `start` on, of `count`."""
     with np.errstate(over="ignore"):
         x = np.ascontiguousarray(x, np.float32)
     if not np.vdot(x, x) < np.inf:
         bad = np.flatnonzero(~(np.abs(x) < LARGEST_VALUE).all(axis=(1, 2)))
         if len(bad):
+            some = "at least " if len(x) < count else ""
             raise DataError(
-                f"{name} has NaN or infinite values in {len(bad):,} of its {len(x):,} windows, "
-                f"first in window {bad[0]}.",
+                f"{name} has NaN or infinite values in {some}{len(bad):,} "
+                f"of its {count:,} windows, first in window {start + bad[0]}.",
                 "Remove those windows.",
             )
     return x
@@ -196,16 +292,6 @@ def _per_window(name: str, arrays: dict[str, NDArray[Any]], key: str) -> NDArray
             f"Give one {key} for each window.",
         )
     return arrays[key].ravel()
-
-
-def _domains(name: str, arrays: dict[str, NDArray[Any]]) -> NDArray[np.str_] | None:
-    """One name may stand for the whole file."""
-    if "domain" in arrays and arrays["domain"].size == 1:
-        arrays = arrays | {"domain": arrays["domain"].repeat(len(arrays["x"]))}
-    if (domain := _per_window(name, arrays, "domain")) is None:
-        return None
-    names, codes = np.unique(domain, return_inverse=True)
-    return np.array(_texts(names), str)[codes]
 
 
 def _labels(

@@ -1,6 +1,8 @@
 """Folders, archives and binary files: where labels come from, damage, and limits."""
 
+import gzip
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -162,10 +164,12 @@ def test_damaged_files_are_read_or_refused_clearly(tmp_path):
 
 
 def test_unzipped_size_is_limited(tmp_path, monkeypatch):
-    write_zip(tmp_path / "a.zip", {"a.csv": CSV})
-    np.savez_compressed(tmp_path / "a.npz", x=np.zeros((99, 3, 128)))
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.csv", "0.5,0.5\n" * 50_000)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"0.5,0.5\n" * 50_000))
+    np.savez_compressed(tmp_path / "a.npz", x=np.zeros((999, 3, 128)))
     savemat(tmp_path / "a.mat", {"x": np.zeros(9999)}, do_compression=True)
     monkeypatch.setattr(sources, "MAX_BYTES", 5000)
-    for name in ("a.zip", "a.npz", "a.mat"):
+    for name in ("a.zip", "a.csv.gz", "a.npz", "a.mat"):
         with pytest.raises(DataError, match=r"Un(zipped|packed).*over the limit"):
             load_windows(tmp_path / name)

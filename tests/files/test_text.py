@@ -117,7 +117,7 @@ def test_cells_and_rows_that_are_no_numbers_become_nan(read):
 
 
 def test_a_large_file_with_a_few_untidy_rows(read, monkeypatch):
-    monkeypatch.setattr(sources, "_WORTH_MAPPING", 1000)
+    monkeypatch.setattr(sources, "BLOCK_BYTES", 300_000)
     rows = [line.partition(",")[2] for line in LINES] * 100
     rows[15_000], rows[-1] = "0.5", "1,2,\u22123,run"
     recording = read(["x,y,z,label", *rows])
@@ -175,7 +175,7 @@ def test_channels_can_be_chosen_renamed_or_named(read):
         ([""], "no rows of numbers"),
         ([HEADER], "no rows of numbers"),
         (["time,label", "0.1,a", "0.2,a"], "no column of sensor values"),
-        ([",".join(["0.5"] * 300)] * 3, "limit of 256"),
+        ([",".join(["0.5"] * 17_000)] * 3, "limit of 16,384"),
         (["x,y", "0.5 g,0.25", "0.7 g,0.25"], "'x' .* holds text"),
         (["sensor,x", *["acc,0.5", "gyro,0.1"] * 50], "mixes the rows of several sensors"),
         (["1" * 200_000], "limit of 128 KiB"),
