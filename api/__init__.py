@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from edgeda.core.errors import EdgedaError
     from edgeda.core.signal import Signal
+    from edgeda.export.c import export_c
     from edgeda.runtime.data import load_labeled, load_windows
     from edgeda.runtime.gateway.server import Gateway
     from edgeda.runtime.model import Model
@@ -38,6 +39,7 @@ _HOMES = {
     "Windows": "runtime.windows",
     "adapt": "toolkit.adaptation.models",
     "evaluate": "runtime.prediction",
+    "export_c": "export.c",
     "export_run": "toolkit.exporting",
     "load_labeled": "runtime.data",
     "load_windows": "runtime.data",
@@ -55,6 +57,7 @@ __all__ = [
     "__version__",
     "adapt",
     "evaluate",
+    "export_c",
     "export_run",
     "load_labeled",
     "load_windows",
@@ -68,7 +71,7 @@ def __getattr__(name: str) -> object:
         return import_module("importlib.metadata").version("edgeda")
     if name not in _HOMES:
         raise AttributeError(f"module 'edgeda' has no attribute {name!r}")
-    if _HOMES[name].startswith("toolkit"):
+    if _HOMES[name].startswith(("toolkit", "export")):
         from edgeda.core.errors import require_extra
 
         require_extra("train", "torch", "onnx", "safetensors", "scipy")

@@ -18,6 +18,7 @@ from edgeda.cli import (
     operating,
     predicting,
     remote,
+    sensor_key,
     serving,
     streaming,
     training,
@@ -52,6 +53,7 @@ app.command()(streaming.replay)
 app.command()(streaming.ports)
 app.command()(benching.bench)
 app.command()(remote.worker)
+remote.keys.command()(sensor_key.sensor)
 app.add_typer(remote.keys, name="keys")
 
 # The list of commands would cut each summary short to fit a line.

@@ -13,7 +13,7 @@ from support.gateway import Sensor
 from support.signals import write_recording
 
 MODEL = Path(__file__).parents[1] / "released" / "format-1" / "model"
-BASE_NAMES = sorted(set(edgeda.__all__) - {"train", "export_run", "adapt", "validate"})
+BASE_NAMES = sorted(set(edgeda.__all__) - {"train", "export_run", "export_c", "adapt", "validate"})
 
 
 def loaded_by(code):

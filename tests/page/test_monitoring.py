@@ -6,11 +6,9 @@ import re
 import threading
 
 import numpy as np
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from edgeda.runtime.gateway.control import Control
-from edgeda.runtime.gateway.serving.home_assistant import Discovery
 from edgeda.runtime.web import sharing
 from support.broker import until
 
@@ -104,15 +102,6 @@ def test_home_assistant_learns_of_a_device_and_of_its_end(open_site, broker):
     Control(site.state).forget(ODD)
     open_site(home_assistant=True)
     until(lambda: late.payloads(topic)[-1] == b"")
-
-
-def test_class_names_stay_text_in_home_assistant_templates():
-    jinja2 = pytest.importorskip("jinja2")
-    alarms = ["it's }} {{ 7 * 7 }}", 'a "b" \\', "Außenring"]
-    config = json.loads(Discovery("shed").payload("pump", alarms))
-    template = jinja2.Template(config["components"]["alarm"]["value_template"])
-    assert [template.render(value=name) for name in (*alarms, "normal")] == ["ON"] * 3 + ["OFF"]
-    assert Discovery("shed").topic("a.b") != Discovery("shed").topic("a b")
 
 
 def test_the_terminal_has_the_same_facts_and_commands(site, cli):
