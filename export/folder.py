@@ -14,7 +14,7 @@ from edgeda.core.signal import Floats, Indices
 from edgeda.export.quantize import Quantizer
 from edgeda.export.trace import frozen_copy, trace
 from edgeda.export.verify import faithful_int8, float_error
-from edgeda.runtime.conditioning import profile_source
+from edgeda.runtime.conditioning import SourceProfile, profile_source
 from edgeda.runtime.health import Baseline
 from edgeda.runtime.model_folder import manifest as layout
 from edgeda.runtime.model_folder.graph import Graph
@@ -37,6 +37,7 @@ def export_model(
     normal: str | None = None,
     kind: Kind | None = None,
     healthy: Baseline | None = None,
+    profile: SourceProfile | None = None,
     lineage: Lineage | None = None,
     overwrite: bool = False,
 ) -> Manifest:
@@ -45,6 +46,7 @@ def export_model(
     Its forward takes raw windows and gives (probabilities, embedding); a submodule named `front`
     stays in float. `source` supplies the signal and the classes, and calibrates with `target`.
     With a machine's `healthy` windows, one that is called normal but is unlike them is unknown.
+    `profile` is that of the recordings, where `source` only stands in for them.
     """
     check_free(out, overwrite, layout.MANIFEST)
     normal = layout.normal_class(source.classes, normal)
@@ -78,7 +80,7 @@ def export_model(
         classes=source.classes,
         normal=normal,
         kind=kind,
-        profile=profile_source(source.windows.x, source.windows.signal),
+        profile=profile or profile_source(source.windows.x, source.windows.signal),
         method=method,
         lineage=lineage or Lineage(),
         checksums={},
@@ -114,7 +116,10 @@ def _test_vectors(graphs: dict[Precision, Graph], x: Floats) -> dict[str, Floats
     """
     rng = np.random.default_rng(int(layout.checksum(x.tobytes()), 16))
     real = x[rng.integers(len(x), size=TEST_VECTORS)]
-    spectra = np.fft.rfft(real)
+    # The noise hides a window that is all mean, such as a single sample.
+    spectra = np.fft.rfft(
+        real + 0.1 * x.std(axis=(0, 2))[:, None] * rng.standard_normal(real.shape)
+    )
     spectra[..., 1:] *= np.exp(2j * np.pi * rng.random(spectra[..., 1:].shape))
     vectors = {"x": np.fft.irfft(spectra, real.shape[-1]).astype(np.float32)}
     for precision, graph in graphs.items():
