@@ -92,6 +92,12 @@ def serve(
         list[str] | None,
         typer.Option(metavar="KIND", help="An event to send. Repeatable.  [default: alarm]"),
     ] = None,
+    update_key: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Send adapted weights to sensors that run the model themselves."
+        ),
+    ] = None,
     rpm: Annotated[
         float | None, typer.Option(min=0, help="The shaft's speed, where devices do not send it.")
     ] = None,
@@ -152,6 +158,7 @@ def serve(
         alarms=tuple(alarm) if alarm else None,
         notify=notify_urls(notify or (), notify_file),
         notify_on=tuple(notify_on or ["alarm"]),
+        update_key=update_key,
         rpm=rpm,
         orders=parse_orders(orders),
         stopped_below=stopped_below,

@@ -116,7 +116,8 @@ class Assessor:
         self, cut: Cut, results: Sequence[Result], shift: float, rpm: float | None, numbered: bool
     ) -> None:
         """Take a cut with the model's results. `numbered`: its sender counts bursts."""
-        health = self.health if self.shared else None
+        # A sensor that classifies by itself sends results without their windows.
+        health = self.health if self.shared and len(cut.x) == len(results) else None
         for first, last, reason in _segments(cut) if cut.ends else ((0, len(results), None),):
             if first < last:
                 if health:

@@ -16,6 +16,7 @@ from edgeda.firmware_bridge.transports.mqtt import MqttTransport
 from edgeda.firmware_bridge.transports.mqtt_session import KeptSession
 from edgeda.firmware_bridge.transports.serial import DEFAULT_BAUD, SerialTransport
 from edgeda.firmware_bridge.transports.topics import DEFAULT_TOPICS
+from edgeda.firmware_bridge.updates import UpdateKey
 from edgeda.runtime.conditioning import Windower
 from edgeda.runtime.gateway.control import Control
 from edgeda.runtime.gateway.notifier import Notifier
@@ -26,6 +27,7 @@ from edgeda.runtime.gateway.serving.calls import Calls
 from edgeda.runtime.gateway.serving.fleet import Fleet
 from edgeda.runtime.gateway.serving.home_assistant import Discovery
 from edgeda.runtime.gateway.serving.loaded_models import load_first_models
+from edgeda.runtime.gateway.serving.on_sensor import OnSensor
 from edgeda.runtime.gateway.serving.publisher import Listener, Publisher
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.status import complete
@@ -82,6 +84,7 @@ class Gateway:
         self._backlog_until = 0.0
         self._failure: BaseException | None = None
         self._started = time.time()
+        key = UpdateKey.load(settings.update_key) if settings.update_key else None
         folder = StateFolder(settings.state)
         given = None if model is None else Model.load(model)
         if given is None:
@@ -118,6 +121,7 @@ class Gateway:
                     settings.notify, settings.notify_on, settings.name
                 )
             self.fleet = Fleet(settings, models, self._publisher)
+            self._on_sensor = OnSensor(self.fleet, key)
             self._writer = Writer(settings, self.fleet, self._calls, self._report)
             runner = runner or LocalRunner()
             self._rounds = Rounds(settings, self.fleet, self._writer, runner, self._calls)
@@ -239,9 +243,12 @@ class Gateway:
         fleet, count, since = self.fleet, 0, self._unheard_since
         for transport in self.transports if fleet.accepting else ():
             batch = transport.read()
-            count += len(batch.samples) + len(batch.rejected)
+            count += len(batch.samples) + len(batch.reports) + len(batch.rejected)
             queued = since is not None and transport is self.mqtt
-            fleet.receive(batch.samples, now, time.time() - since if since and queued else 0.0)
+            waited = time.time() - since if since and queued else 0.0
+            fleet.receive(batch.samples, now, waited)
+            if batch.reports:
+                self._on_sensor.receive(batch.reports, transport, now, waited)
             fleet.reject(batch.rejected)
         if self.mqtt and self._connections != self.mqtt.client.connections:
             self._connections, self._backlog_until = (

@@ -18,7 +18,7 @@ BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**
 GROUP_PREFIX = "group/"
 EVENT_KINDS = (
     *("alarm", "cleared", "acknowledged", "withdrawn", "sensor_fault", "unknown", "drift"),
-    *("promotion", "refusal", "failure", "rollback", "install", "pin"),
+    *("promotion", "refusal", "failure", "rollback", "install", "pin", "update"),
 )
 
 
@@ -59,6 +59,7 @@ class Settings:
     offline_after: float = 10
     notify: tuple[str, ...] = field(default=(), repr=False)
     notify_on: tuple[str, ...] = ("alarm",)
+    update_key: Path | None = None
     rpm: float | None = None
     orders: Mapping[str, float] | None = None
 

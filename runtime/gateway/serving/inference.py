@@ -144,7 +144,7 @@ class Inference:
     def check_barren(self, device: Device, now: float) -> None:
         """A device whose messages give no windows must not keep its last healthy state."""
         if device.intake.is_barren(device.windows):
-            self._set_faulty(device, "barren", BARREN, now)
+            self.set_faulty(device, "barren", BARREN, now)
 
     def _state_changed(self, device: Device, change: StateChange, date: float) -> None:
         device.problem = None
@@ -157,7 +157,7 @@ class Inference:
             device.drift.recognise()
         self._collector.changed.add(device)
 
-    def _set_faulty(self, device: Device, about: str, problem: str, now: float) -> None:
+    def set_faulty(self, device: Device, about: str, problem: str, now: float) -> None:
         if device.assessor.state != SENSOR_FAULT:
             device.assessor.interrupt(SENSOR_FAULT)
             date = device.clock.date_at(time.time())
@@ -181,6 +181,6 @@ class Inference:
         intake, profile = device.intake, device.served.model.manifest.profile
         due = cut.t and device.windows >= intake.check_at
         if cut.frozen:
-            self._set_faulty(device, FROZEN_FLAG, REPEATING, now)
+            self.set_faulty(device, FROZEN_FLAG, REPEATING, now)
         elif due and intake.withholds(cut, device.windows, profile):
-            self._set_faulty(device, "mismatch", intake.mismatch or "", now)
+            self.set_faulty(device, "mismatch", intake.mismatch or "", now)

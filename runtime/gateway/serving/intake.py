@@ -121,6 +121,12 @@ class Intake:
             self.dating = self.clock.dating()
         return self.dating
 
+    def date(self, t: float, end: float, waited: float) -> Dating:
+        """Show the clock a message of labels, whose windows span from `t` to `end`."""
+        if self.clock.observe(t, t, end, time.time(), waited):
+            self.dating = self.clock.dating()
+        return self.dating
+
     def is_barren(self, served: int) -> bool:
         """Whether many samples were dropped since the count of `served` windows last rose."""
         windower = self.windower
