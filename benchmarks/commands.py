@@ -62,7 +62,7 @@ MODULES = """
     runtime.data runtime.data.summary runtime.prediction runtime.streaming.replay
     runtime.streaming.recorder
     runtime.gateway.server runtime.gateway.status
-    runtime.gateway.rounds.round_data runtime.gateway.store.history
+    runtime.gateway.store.buffer runtime.gateway.store.exports
     project toolkit.bench.trials toolkit.training toolkit.exporting
     toolkit.adaptation.models cli.device_text toolkit.demo.wearable
 """.split()  # noqa: SIM905

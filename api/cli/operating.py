@@ -2,6 +2,7 @@
 
 import math
 import sys
+from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,6 +31,7 @@ Stop = Annotated[str | None, typer.Option("--to", metavar="TIME", help="As --fro
 buffer = typer.Typer(help="A gateway's unlabeled windows.", no_args_is_help=True)
 models = typer.Typer(help="A gateway's model versions.", no_args_is_help=True)
 history = typer.Typer(help="A gateway's past predictions.", no_args_is_help=True)
+alarms = typer.Typer(help="A gateway's standing alarms.", no_args_is_help=True)
 devices = typer.Typer(help="Adapt, pause, reset or erase a device.", no_args_is_help=True)
 
 
@@ -63,7 +65,7 @@ def label(
     clear: Annotated[bool, typer.Option("--clear", help="Remove the period's labels.")] = False,
     state: State = DEFAULT_STATE,
 ) -> None:
-    """Say what a device was doing for a period. The next round learns from it."""
+    """Say what a device was doing for a period. Rounds learn from it, and so does a baseline."""
     if clear == (name is not None):
         raise UsageError("Give a class, or --clear.", "For example: edgeda label healthy ...")
     if everything == bool(start or stop):
@@ -72,7 +74,7 @@ def label(
     count = _control(state).label(
         device, name, -math.inf if first is None else first, math.inf if last is None else last
     )
-    print(f"{'Cleared' if clear else 'Labelled'} {count} buffered windows of {device}.")
+    _report(state, f"{'Cleared' if clear else 'Labelled'} {count} buffered windows of {device}.")
 
 
 @buffer.command("export")
@@ -83,7 +85,7 @@ def export_buffer(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a device's buffer, in time order, for `edgeda adapt` or `train`."""
-    from edgeda.runtime.gateway.rounds.round_data import export_buffer
+    from edgeda.runtime.gateway.store.buffer import export_buffer
 
     print(f"Wrote {export_buffer(state, device, out, overwrite)} windows to {out}.")
 
@@ -98,11 +100,62 @@ def export_history(
     overwrite: Overwrite = False,
 ) -> None:
     """Write past predictions, a row for each window."""
-    from edgeda.runtime.gateway.store.history import export_history
+    from edgeda.runtime.gateway.store.exports import export_history
 
     first, last = _period(start, stop)
     count = export_history(state, out, device=device, start=first, stop=last, overwrite=overwrite)
     print(f"Wrote {count} predictions to {out}.")
+
+
+@history.command("summary")
+def summarise_history(
+    by: Annotated[str, typer.Option(help="hour, day or week.")] = "day",
+    zone: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as Europe/Oslo.  [default: local time]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .csv or .parquet file.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(metavar="ID", help="[default: all]")] = None,
+    start: Start = None,
+    stop: Stop = None,
+    state: State = DEFAULT_STATE,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show each device's minutes and bouts in each activity, its alarms, wear time and gaps."""
+    from edgeda.cli.status_text import summary_text
+    from edgeda.runtime.gateway.store import summary
+
+    first, last = _period(start, stop, summary.find_zone(zone))
+    found = summary.summarise_history(state, device, first, last, by, zone)
+    if out:
+        summary.write_summary(found, out, overwrite)
+    text = (
+        f"Wrote {len(found.rows)} rows to {out}, in {found.zone}." if out else summary_text(found)
+    )
+    print(_json(found) if as_json else text)
+
+
+@alarms.command("list")
+def list_alarms(state: State = DEFAULT_STATE, as_json: AsJson = False) -> None:
+    """List the alarms that stand, with their causes and since when."""
+    from edgeda.cli.status_text import alarms_text
+
+    found = _control(state).alarms()
+    print(_json(found) if as_json else alarms_text(found))
+
+
+@alarms.command("ack")
+def acknowledge(
+    name: DeviceArgument = None, device: DeviceFlag = None, state: State = DEFAULT_STATE
+) -> None:
+    """Acknowledge a device's alarm. It ends once its cause has gone too."""
+    control = _control(state)
+    control.acknowledge(name := _one_device(name, device))
+    stands = any(alarm.device == name for alarm in control.alarms())
+    outcome = "It stands until its cause has gone." if stands else "It has ended."
+    _report(state, f"Acknowledged the alarm of {name}. {outcome}")
 
 
 @models.command("list")
@@ -125,7 +178,7 @@ def install(
     state: State = DEFAULT_STATE,
 ) -> None:
     """Serve a model from now on. A new base replaces the models adapted from the old one."""
-    print(f"Now serving {_control(state).install(model, device).name}.")
+    _report(state, f"Now serving {_control(state).install(model, device).name}.")
 
 
 @models.command()
@@ -133,7 +186,7 @@ def rollback(
     name: DeviceArgument = None, device: DeviceOrBase = None, state: State = DEFAULT_STATE
 ) -> None:
     """Go back to the version before, and hold off new rounds for a while."""
-    print(f"Rolled back to {_control(state).rollback(name or device).name}.")
+    _report(state, f"Rolled back to {_control(state).rollback(name or device).name}.")
 
 
 @models.command()
@@ -143,13 +196,13 @@ def pin(
     state: State = DEFAULT_STATE,
 ) -> None:
     """Stay on one version. With the base pinned, no round changes any model."""
-    print(f"Pinned to {_control(state).pin(device, version).name}.")
+    _report(state, f"Pinned to {_control(state).pin(device, version).name}.")
 
 
 @models.command()
 def unpin(device: DeviceOrBase = None, state: State = DEFAULT_STATE) -> None:
     """Let rounds change the model again, also after a rollback."""
-    print(f"Unpinned; now serving {_control(state).unpin(device).name}.")
+    _report(state, f"Unpinned; now serving {_control(state).unpin(device).name}.")
 
 
 @devices.command()
@@ -173,7 +226,7 @@ def pause(
 ) -> None:
     """Start no rounds for a device, or without an id for any. Serving goes on."""
     _control(state).pause(name or device)
-    print(f"Paused rounds for {name or device or 'the gateway'}.")
+    _report(state, f"Paused rounds for {_control(state).domain(name or device) or 'the gateway'}.")
 
 
 @devices.command()
@@ -181,17 +234,20 @@ def resume(
     name: DeviceArgument = None, device: DeviceFlag = None, state: State = DEFAULT_STATE
 ) -> None:
     """Undo a pause."""
-    _control(state).pause(name or device, paused=False)
-    print(f"Ended the pause of {name or device or 'the gateway'}.")
+    held = _control(state).pause(name or device, paused=False)
+    _report(state, f"Ended the pause of {_control(state).domain(name or device) or 'the gateway'}.")
+    if held:
+        cause = "the whole gateway is paused" if held == "paused" else "a version is pinned"
+        print(f"warning: rounds still wait, as {cause}.", file=sys.stderr)
 
 
 @devices.command()
 def reset(
     name: DeviceArgument = None, device: DeviceFlag = None, state: State = DEFAULT_STATE
 ) -> None:
-    """Start a moved sensor afresh: drop its buffer, labels and own models. History stays."""
+    """Start a moved sensor afresh: drop its buffer, labels, baseline and own models."""
     _control(state).reset(name := _one_device(name, device))
-    print(f"Reset {name}.")
+    _report(state, f"Reset {name}.")
 
 
 @devices.command()
@@ -200,9 +256,9 @@ def forget(
 ) -> None:
     """Erase a device's buffer, history, events, models and retained topics."""
     group = _control(state).forget(name := _one_device(name, device))
-    print(f"Forgot {name}.")
+    _report(state, f"Forgot {name}.")
     if group:
-        print(f"The models of {group} held its data too. The others will adapt anew without it.")
+        print(f"The models of {group} held its data too, so they are erased.")
     for path in sorted(state.glob("*.damaged-*[0-9]")):
         print(f"warning: {path} may still hold its data; delete it yourself.", file=sys.stderr)
 
@@ -213,17 +269,24 @@ def _control(state: Path) -> "Control":
     return Control(state)
 
 
+def _report(state: Path, done: str) -> None:
+    waits = "" if _control(state).running else " No gateway runs; the next one takes it up."
+    print(done + waits)
+
+
 def _one_device(name: str | None, flag: str | None) -> str:
     if not (chosen := name or flag):
         raise UsageError("No device was named.", "Give its id, as `edgeda status` lists it.")
     return chosen
 
 
-def _period(start: str | None, stop: str | None) -> tuple[float | None, float | None]:
+def _period(
+    start: str | None, stop: str | None, zone: tzinfo | None = None
+) -> tuple[float | None, float | None]:
     from edgeda.runtime.gateway.settings import parse_time
 
-    first = None if start is None else parse_time(start, "--from")
-    return first, None if stop is None else parse_time(stop, "--to")
+    first = None if start is None else parse_time(start, "--from", zone)
+    return first, None if stop is None else parse_time(stop, "--to", zone)
 
 
 def _json(value: object) -> str:

@@ -1,11 +1,15 @@
 """A gateway's status and versions, as text for a terminal."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from edgeda.cli.tables import table
-from edgeda.runtime.gateway.control import Listed
+from edgeda.runtime.gateway.control import Listed, StandingAlarm
 from edgeda.runtime.gateway.records import DeviceStatus, Event, Round, Status
 from edgeda.runtime.gateway.settings import spell_time
+
+if TYPE_CHECKING:
+    from edgeda.runtime.gateway.store.summary import Summary
 
 LATEST = 8
 
@@ -44,7 +48,7 @@ def tables(
         (spell_time(r.t), r.domain, r.cause, r.windows, r.outcome, r.model, r.reason)
         for r in rounds
     ]
-    said = [(spell_time(e.t), e.device, e.kind, e.message) for e in events]
+    said = [(spell_time(e.date), e.device, e.kind, e.message) for e in events]
     return [
         table((*heading, "note"), map(_device_row, devices)),
         table(("round", "for", "cause", "windows", "outcome", "model", "reason"), ended),
@@ -61,8 +65,45 @@ def versions_text(listed: Sequence[Listed]) -> str:
     return table(heading, rows) or "No versions yet."
 
 
+def alarms_text(alarms: Sequence[StandingAlarm]) -> str:
+    rows = [
+        (
+            *(a.device, a.level, spell_time(a.since) if a.since else ""),
+            *("yes" if a.acknowledged else "no", f"{a.cause}{' (no longer seen)' * a.cleared}"),
+        )
+        for a in alarms
+    ]
+    return table(("device", "level", "since", "acknowledged", "cause"), rows) or "No alarm stands."
+
+
+def summary_text(summary: "Summary") -> str:
+    if not summary.rows:
+        return "The history holds no such predictions."
+    labels = sorted({label for row in summary.rows for label in row.minutes})
+    rows = [
+        (
+            *(
+                row.device,
+                row.period,
+                f"{row.wear_minutes:.1f}",
+                f"{row.gap_minutes:.1f} ({row.gaps})",
+            ),
+            *(f"{row.minutes.get(name, 0):.1f} ({row.bouts.get(name, 0)})" for name in labels),
+            ", ".join(f"{count} {cause}" for cause, count in row.events.items()),
+        )
+        for row in summary.rows
+    ]
+    heading = ("device", "period", "worn", "gaps", *labels, "alarms")
+    return f"Minutes (and bouts), in {summary.zone}.\n\n{table(heading, rows)}"
+
+
 def _device_row(device: DeviceStatus) -> tuple[object, ...]:
-    notes = ("ALARM" * device.alarm, device.held, device.problem)
+    alarm = device.standing
+    notes = (
+        f"ALARM: {alarm.cause}" if alarm else "ALARM" * device.alarm,
+        device.held,
+        device.problem,
+    )
     return (
         *(device.id, device.health, device.state or "starting", spell_time(device.last_seen)),
         *(device.model, f"{device.drift:.2f}", device.buffered, device.new_windows),

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime, tzinfo
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -101,8 +101,11 @@ def parse_size(text: str, flag: str) -> int:
     return int(_quantity(text, BYTES, f"Give {flag} a size with its unit, such as 8MB or 2GB."))
 
 
-def parse_time(text: str, flag: str) -> float:
-    """A Unix time from a date (local, unless it has an offset), `now`, `10m ago`, or seconds."""
+def parse_time(text: str, flag: str, zone: tzinfo | None = None) -> float:
+    """A Unix time from a date, `now`, `10m ago`, or seconds.
+
+    A date with no offset is in `zone`, or else in local time.
+    """
     text = text.strip()
     if text.lower() == "now":
         return time.time()
@@ -112,8 +115,9 @@ def parse_time(text: str, flag: str) -> float:
         return float(text)
     try:
         if re.fullmatch(r"\d?\d:\d\d(:\d\d(\.\d+)?)?", text):
-            text = f"{date.today()} {'0' * (text[1] == ':')}{text}"
-        return datetime.fromisoformat(text.upper()).timestamp()
+            text = f"{datetime.now(zone).date()} {'0' * (text[1] == ':')}{text}"
+        moment = datetime.fromisoformat(text.upper())
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
     except (ValueError, OverflowError):
         raise UsageError(
             f"Cannot read {text!r} as a time.",

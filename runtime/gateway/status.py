@@ -6,16 +6,25 @@ from pathlib import Path
 import msgspec
 
 from edgeda.core.errors import StateError
-from edgeda.runtime.gateway.records import OFFLINE, UNKNOWN, DeviceStatus, Status
-from edgeda.runtime.gateway.store.buffer import read_memories
-from edgeda.runtime.gateway.store.database import opened, read_fact, read_outbox, trusting_nothing
+from edgeda.runtime.gateway.records import OFFLINE, Status
+from edgeda.runtime.gateway.store.database import (
+    read_fact,
+    read_outbox,
+    read_requests,
+    trusting_nothing,
+)
+from edgeda.runtime.gateway.store.devices import read_memories
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.logs import read_events, read_rounds
+from edgeda.runtime.gateway.store.opening import opened
 from edgeda.runtime.gateway.store.versions import BASE, Versions
 
 
-def read_status(state: Path) -> Status:
-    """Ask the gateway that holds `state`; if there is none, read what the last one left."""
+def read_status(state: Path, insist: bool = False) -> Status:
+    """Ask the gateway that holds `state`; if there is none, read what the last one left.
+
+    If neither can be done in full, that is among its `problems`, or with `insist` a StateError.
+    """
     folder = StateFolder(state)
     folder.require()
     if folder.ask():
@@ -28,9 +37,11 @@ def read_status(state: Path) -> Status:
         with opened(folder) as db:
             status = _stored(db)
     except StateError as error:
-        if error.__cause__ is None:
+        if insist or error.__cause__ is None:
             raise
     status.running = folder.is_held()
+    if status.running and insist:
+        raise folder.unanswered("Its alarms cannot be known.")
     if status.running:
         status.problems.append(
             "The gateway runs but cannot report, so these figures are old. Is the disk full?"
@@ -51,7 +62,7 @@ def complete(status: Status, folder: StateFolder) -> Status:
     status.devices.sort(key=lambda device: device.id)
     status.buffered = sum(device.buffered for device in status.devices)
     for device in status.devices:
-        device.health = _health(device)
+        device.health = device.summary()
     try:
         index = Versions(folder).read()
         status.paused = index.line(BASE).paused
@@ -67,23 +78,15 @@ def complete(status: Status, folder: StateFolder) -> Status:
     return status
 
 
-def _health(device: DeviceStatus) -> str:
-    """An alarm stands until the device says otherwise, even if it falls silent."""
-    if device.alarm:
-        return "alarm"
-    if not device.online:
-        return OFFLINE
-    if device.problem:
-        return "fault"
-    if device.state == UNKNOWN:
-        return UNKNOWN
-    return "drifting" if device.drifting else "ok"
-
-
 @trusting_nothing()
 def _stored(db: sqlite3.Connection) -> Status:
     status = msgspec.json.decode(read_fact(db, "status") or "{}", type=Status)
     status.devices = [memory.status for memory in read_memories(db)]
     status.transports, status.adapting, status.problems = {}, None, []
+    acknowledged = {name for _, kind, name in read_requests(db) if kind == "acknowledge"}
+    for device in status.devices:
+        if device.id in acknowledged and (alarm := device.standing):
+            alarm = msgspec.structs.replace(alarm, acknowledged=True)
+            device.alarm, device.standing = not alarm.cleared, None if alarm.cleared else alarm
     status.unsent = len(read_outbox(db))
     return status

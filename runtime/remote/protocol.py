@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from edgeda.runtime.model_folder.manifest import MANIFEST, RUN_FOLDER, SERVED_FILES
+from edgeda.runtime.gateway.store.model_files import model_files
 from edgeda.runtime.remote.chunks import LARGEST_CHUNK, Digest, Files, Label
 from edgeda.runtime.remote.keys import Identity, Trusted, UntrustedError
 
@@ -23,7 +23,8 @@ FORMAT = 1
 # Not under edgeda/, where dashboards subscribe to everything and devices may write.
 ROOT = "edgeda-remote"
 ANY_WORKER, WELCOME = "any", "welcome"
-MODEL_FOLDER, DATA_FOLDER = "model/", "data/"
+# A job's files. Without METHOD_FILE, its method is `auto`.
+MODEL_FOLDER, DATA_FOLDER, METHOD_FILE = "model/", "data/", "method"
 LARGEST_MESSAGE = LARGEST_CHUNK + 1000
 LONGEST_BURST = 16
 LONGEST_REASON = 1000
@@ -155,6 +156,4 @@ class Cipher:
 
 def read_model(folder: Path) -> Files:
     """What serving and the next round need of a model folder."""
-    run = (path for path in (folder / RUN_FOLDER).glob("[!.]*") if path.is_file())
-    names = (MANIFEST, *SERVED_FILES, *(path.relative_to(folder).as_posix() for path in run))
-    return {name: (folder / name).read_bytes() for name in names}
+    return {name: (folder / name).read_bytes() for name in model_files(folder)}

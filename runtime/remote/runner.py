@@ -17,7 +17,13 @@ from edgeda.runtime.remote.chunks import (
     write_files,
 )
 from edgeda.runtime.remote.exchange import Exchange, Link, LostError, StalledError
-from edgeda.runtime.remote.protocol import DATA_FOLDER, MODEL_FOLDER, Request, read_model
+from edgeda.runtime.remote.protocol import (
+    DATA_FOLDER,
+    METHOD_FILE,
+    MODEL_FOLDER,
+    Request,
+    read_model,
+)
 
 __all__ = ["Link", "RemoteRunner"]
 
@@ -59,6 +65,8 @@ class RemoteRunner:
         parent = read_manifest(job.model).version
         files = {MODEL_FOLDER + name: content for name, content in read_model(job.model).items()}
         files |= {f"{DATA_FOLDER}{flag}.npz": path.read_bytes() for flag, path in job.data.items()}
+        if job.method != "auto":
+            files[METHOD_FILE] = job.method.encode()
         reason, model = self._offer(job, parent, files, cancelled)
         if model is not None:
             write_files(model, job.out)

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeda.core.signal import Floats
 from edgeda.runtime.gateway.records import DeviceStatus
-from edgeda.runtime.gateway.store.database import opened
+from edgeda.runtime.gateway.store.buffer import read_buffer
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.reservoir import squared_distances, summarise
 from edgeda.runtime.gateway.store.versions import Versions
@@ -42,25 +42,18 @@ def read_questions(folder: StateFolder, device: DeviceStatus) -> list[Question]:
     versions = Versions(folder)
     if (version := versions.read().current(device.domain)) is None:
         return []
-    # An even sample that stays the same while the buffer does.
-    query = (
-        "SELECT serial, t, at, x FROM windows WHERE device = ?1 AND slot IN (SELECT slot FROM "
-        "windows WHERE device = ?1 AND label {} NULL ORDER BY slot * 40503 % 65537 LIMIT ?2)"
-    )
-    with opened(folder) as db:
-        rows = db.execute(query.format("IS"), (device.id, CANDIDATES)).fetchall()
-        answered = db.execute(query.format("NOT"), (device.id, ANSWERED)).fetchall()
-    if not rows:
+    if (buffer := read_buffer(folder, device.id)) is None or not len(
+        rows := buffer.sample(CANDIDATES)
+    ):
         return []
     model = Model.load(versions.path(version))
-    x = np.frombuffer(bytearray().join(row[3] for row in rows + answered), np.float32)
-    x = x.reshape(-1, len(model.manifest.signal.channels), model.manifest.signal.window)
+    x = buffer.x[np.concatenate([rows, buffer.sample(ANSWERED, labelled=True)])]
     probabilities = model.run(x[: len(rows)]).probabilities
     return [
         Question(
-            rows[row][0],
-            rows[row][1],
-            rows[row][2],
+            int(buffer.serials[rows[row]]),
+            float(buffer.t[rows[row]]),
+            float(buffer.at[rows[row]]),
             model.manifest.classes[int(probabilities[row].argmax())],
             round(float(probabilities[row].max()), 3),
             round(share, 3),

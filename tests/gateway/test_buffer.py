@@ -1,29 +1,27 @@
 """What a full buffer keeps, and which of it may be adapted into the normal class."""
 
-from contextlib import closing
 from random import Random
 
 import numpy as np
 import pytest
 
-from edgeda.runtime.gateway.store import database
+from edgeda.runtime.gateway.store import window_files
+from edgeda.runtime.gateway.store.buffer import load_buffer
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.reservoir import CELLS, Reservoir, choose, locate, summarise
-from edgeda.runtime.gateway.store.watch import BASELINE_WINDOWS, WATCHED, Watch, separate
-from support.gateway import START, Sensor, Stepped
-from support.signals import samples
+from edgeda.runtime.gateway.store.watch import Watch, separate
+from edgeda.runtime.health import MachineHealth
+from support.gateway import START, Sensor
+from support.signals import SIGNAL, samples
 
-SLOT, _ = database.storage(4 * 3 * 128)
+SLOT = window_files.record_bytes(SIGNAL)
 
 
-def review(x, normal, unknown, healthy=None):
+def review(x, normal, unknown, healthy=None, health=None):
     """What a gateway makes of one device's whole stream, given what its models said of it."""
-    watch = Watch()
-    marks = np.array(list(map(watch.mark, normal.tolist(), unknown.tolist())), np.int64)
-    if len(first := x[marks == WATCHED][:BASELINE_WINDOWS]):
-        for summary in summarise(first):
-            watch.learn(summary)
-    return separate(x, marks, watch, np.zeros(len(x), bool) if healthy is None else healthy)
+    marks = np.array(list(map(Watch().mark, normal.tolist(), unknown.tolist())), np.int64)
+    healthy = np.zeros(len(x), bool) if healthy is None else healthy
+    return separate(x, marks, normal, healthy, health, SIGNAL)
 
 
 def windows(label, count, seed=0, **domain):
@@ -48,53 +46,59 @@ def test_a_new_state_gets_into_a_full_buffer():
     assert (choose(x, np.zeros(len(x), np.int64), 100) >= 2000).sum() >= 25
 
 
+def test_a_full_buffer_on_disk_takes_little_of_what_it_knows_and_all_that_is_rare():
+    reservoir, random = Reservoir(), Random(0)
+
+    def admitted(x):
+        places = locate([reservoir] * len(x), summarise(x), [0] * len(x))
+        slots = [
+            reservoir.admit(reservoir.cell_for(*place), 2000, random, True) for place in places
+        ]
+        return np.mean([slot is not None for slot in slots])
+
+    common = windows("normal", 2000)
+    assert admitted(common) == 1
+    assert 0.005 < admitted(common) < 0.1
+    assert admitted(windows("rattle", 20)) == 1
+
+
 @pytest.mark.parametrize("seed", range(8))
-def test_the_slots_in_use_always_match_the_count_and_the_cap(seed):
-    rng, random = np.random.default_rng(seed), Random(seed)
-    reservoir, used, capacity = Reservoir(), set(), 60
-    for _ in range(40):
-        points = rng.normal(0, rng.choice([0.05, 3]), (20, 6)).astype(np.float32)
-        for place in locate([reservoir] * 20, points, rng.integers(3, size=20).tolist()):
+def test_the_file_always_holds_the_windows_that_the_reservoir_believes(seed, tmp_path):
+    rng, random, folder = np.random.default_rng(seed), Random(seed), StateFolder(tmp_path)
+    reservoir, files, held, capacity = (
+        Reservoir(),
+        window_files.WindowWriter(folder, SIGNAL),
+        {},
+        60,
+    )
+    for step in range(40):
+        points, rows = rng.normal(0, rng.choice([0.05, 3]), (20, 6)).astype(np.float32), {}
+        places = locate([reservoir] * 20, points, rng.integers(3, size=20).tolist())
+        for serial, place in enumerate(places, 20 * step):
             cell = reservoir.cell_for(*place)
             assert 0 <= cell < CELLS
-            if (slot := reservoir.admit(cell, capacity, random)) is not None:
-                used.add(slot)
-        capacity = int(rng.integers(0, 100))
-        freed = reservoir.shrink(capacity, random)
-        assert used >= set(freed)
-        used -= set(freed)
+            if (slot := reservoir.admit(cell, capacity, random, bool(seed % 2))) is not None:
+                held[slot] = serial
+                rows["pump", slot] = (serial, START, START, START, 0, 1.0, "normal", bytes(1536))
+        files.write(rows)
+        if (capacity := int(rng.integers(0, 100))) < reservoir.count:
+            moves = reservoir.shrink(capacity, random)
+            files.shrink("pump", window_files.Shrinking(capacity, moves))
+            held = {slot: held[moves.get(slot, slot)] for slot in range(capacity)}
         reservoir.relabel(dict(rng.integers(100, size=(rng.integers(60), 2)).tolist()))
         reservoir = Reservoir.restore(reservoir.save())
-        assert len(used) == reservoir.count <= capacity
+        records, whole = window_files.read_records(folder, "pump", SIGNAL)
+        assert dict(zip(whole, records["serial"].tolist(), strict=True)) == held
+        assert len(set(held.values())) == reservoir.count <= capacity
 
 
-def test_each_device_and_all_together_keep_to_their_caps(model):
-    gateway = Stepped(model, device_buffer=50 * SLOT, total_buffer=90 * SLOT)
+def test_each_device_and_all_together_keep_to_their_caps(live):
+    live.start(device_buffer=50 * SLOT, total_buffer=90 * SLOT)
     for name, hops in (("small", 11), ("large", 200), ("larger", 300)):
-        gateway.play(Sensor(name).messages("normal", hops))
-        assert gateway.buffered(name).total() == min(hops - 1, 50)
-    gateway.fleet.collector.enforce_caps(gateway.fleet.devices.values())
-    assert [gateway.buffered(name).total() for name in gateway.fleet.devices] == [10, 40, 40]
-
-
-@pytest.mark.parametrize("values", [3 * 128, 6 * 128, 9 * 128, 2048])
-def test_the_file_keeps_to_the_cap_as_windows_come_and_go(tmp_path, values):
-    rng, slots = np.random.default_rng(0), list(range(400))
-    size, page = database.storage(4 * values)
-
-    def rows(numbers):
-        window = (1, START, START, 1, "outer race", 0.5, None, bytes(4 * values))
-        return [("pump-100", slot, *window) for slot in numbers]
-
-    with closing(database.connect(StateFolder(tmp_path), page)) as db, db:
-        database.overwrite(db, "windows", rows(slots))
-        for new in range(400, 1200, 100):
-            rng.shuffle(slots)
-            database.delete(db, "windows", "device, slot", [r[:2] for r in rows(slots[:100])])
-            slots[:100] = range(new, new + 100)
-            database.overwrite(db, "windows", rows(slots[:200]))
-        (pages,) = db.execute("PRAGMA page_count").fetchone()
-    assert 0.9 < pages * page / (400 * size) < 1.2
+        live.feed(Sensor(name), "normal", hops)
+    sizes = [len(load_buffer(live.state, name)[0].x) for name in ("small", "large", "larger")]
+    assert sizes == [10, 40, 40]
+    assert sum(path.stat().st_size for path in (live.state / "buffers").iterdir()) == 90 * SLOT
 
 
 def test_windows_after_a_move_from_normal_to_an_alarm_are_protected():
@@ -103,7 +107,7 @@ def test_windows_after_a_move_from_normal_to_an_alarm_are_protected():
     normal[100:140] = False
     normal[120:125] = True
     target, protect = review(x, normal, np.zeros(180, bool))
-    assert not target[100:140].any()
+    assert not target[~normal].any()
     assert protect[~normal].all()
     assert not protect[normal].any()
     assert target[:100].mean() > 0.9
@@ -114,7 +118,10 @@ def test_a_fault_that_creeps_in_is_left_out_while_the_model_still_calls_it_norma
     share = np.linspace(0, 1, 300)[:, None, None]
     creeping = windows("normal", 300, 1) + share * (windows("rattle", 300) - [[0], [0], [1]])
     x = np.concatenate([windows("normal", 100), creeping]).astype(np.float32)
-    target, _ = review(x, np.ones(400, bool), np.zeros(400, bool))
+    health = MachineHealth(SIGNAL)
+    health.push(x[:100], 2.56 * np.arange(100))
+    assert review(x, np.ones(400, bool), np.zeros(400, bool)).target.all()
+    target, _ = review(x, np.ones(400, bool), np.zeros(400, bool), health=health)
     assert target[:100].mean() > 0.9
     assert not target[200:].any()
 

@@ -80,7 +80,7 @@ def test_the_history_is_what_was_published(live, cli, tmp_path):
 
 
 def test_the_history_keeps_the_newest_within_its_cap(live, cli, tmp_path):
-    live.start(history=3000)
+    live.start(history=1500)
     pump = Sensor("pump")
     for _ in range(8):
         live.feed(pump, "normal", 100)
@@ -121,7 +121,7 @@ def test_forget_leaves_no_trace_and_spares_the_others(live, broker, cli, model, 
     if not running:
         live.start()
     live.status(lambda status: not status.unsent)
-    assert set(retained(broker)) == {"edgeda/bob/state", "edgeda/bob/availability"}
+    assert set(retained(broker)) == {f"edgeda/bob/{t}" for t in ("state", "availability", "alarm")}
     cli("history", "export", "--out", "h.csv")
     assert [row["device"] for row in read_csv(tmp_path / "h.csv")] == ["bob"] * 19
     assert (live.status().buffered, len(live.control.list_versions())) == (19, 1)

@@ -13,8 +13,9 @@ import pytest
 
 from edgeda.runtime.gateway.control import Control
 from edgeda.runtime.gateway.status import read_status
-from edgeda.runtime.gateway.store.buffer import load_buffer
-from edgeda.runtime.gateway.store.history import export_history
+from edgeda.runtime.gateway.store.buffer import load_buffer, read_buffer
+from edgeda.runtime.gateway.store.exports import export_history
+from edgeda.runtime.gateway.store.folder import StateFolder
 from support.broker import needs_mosquitto, until
 from support.gateway import HOP, START, STATUS, Sensor, parsed
 
@@ -113,7 +114,12 @@ def test_after_a_power_cut_the_buffer_is_there_and_retained_topics_come_back(ser
     listener, pump = broker.listen(PREDICTIONS, STATUS), Sensor("pump")
     gateway = serve("--offline-after", "1h").ready()
     served(pump, listener, "normal", 20)
-    until(lambda: len(on_disk(gateway.state, "SELECT t FROM windows")) == pump.windows)
+    until(
+        lambda: (
+            (found := read_buffer(StateFolder(gateway.state), "pump"))
+            and len(found.x) == pump.windows
+        )
+    )
     gateway.status(lambda status: not status.unsent)
     gateway.kill()
     assert listener.wait_for(STATUS, 2) == [b"online", b"offline"]

@@ -14,8 +14,8 @@ import signal
 import sys
 import time
 import traceback
-from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from edgeda.firmware_bridge.encoders import encode_frame
@@ -27,9 +27,9 @@ from edgeda.runtime.gateway.rounds import scheduler
 from edgeda.runtime.gateway.server import Gateway
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.status import read_status
-from edgeda.runtime.gateway.store.buffer import read_memories
-from edgeda.runtime.gateway.store.database import opened
+from edgeda.runtime.gateway.store.buffer import read_buffer
 from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.opening import opened
 from edgeda.runtime.gateway.store.versions import Versions
 from edgeda.runtime.model_folder.manifest import read_manifest, read_verified
 from support.gateway import Scripted, Sensor
@@ -46,6 +46,8 @@ def live(model, broker, state, moment, step):
     settings = Settings(
         state=state, adapt=adapt, adapt_every=0, min_windows=1, device_buffer=10**8, keep_versions=3
     )
+    # Under its old name it would wait some seconds, in case a clone has that name.
+    settings = replace(settings, name=f"life{os.getpid()}")
     if adapt:
         scheduler.LOOK_SECONDS = writer.LISTEN_SECONDS = writer.WRITE_SECONDS = 0.01
     gateway = Gateway(model, settings, broker=broker, runner=Scripted())
@@ -90,10 +92,11 @@ def check(folder, device, heard):
     assert all(each.outcome == "promoted" for each in status.rounds), status.rounds
     with opened(folder) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        stored = dict(db.execute("SELECT device, count(*) FROM windows GROUP BY device"))
-        believed = {memory.status.id: memory.status.buffered for memory in read_memories(db)}
-        assert Counter(stored) == Counter(believed)
-        times = {t for (t,) in db.execute("SELECT t FROM windows WHERE device = ?", (device,))}
+    buffer = read_buffer(folder, device)
+    times = set(buffer.t.tolist()) if buffer else set()
+    believed = next((each.buffered for each in status.devices if each.id == device), 0)
+    # The database is written first, and the next start sets its count right.
+    assert len(times) <= believed
     versions = Versions(folder)
     index = versions.read()
     for version in (version for line in index.lines.values() for version in line.versions):

@@ -17,7 +17,7 @@ from edgeda.runtime.gateway.rounds.child import Child, Decision, KilledError, Ro
 from edgeda.runtime.gateway.rounds.runner import RoundJob
 from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.remote.chunks import Files, write_files
-from edgeda.runtime.remote.protocol import DATA_FOLDER, MODEL_FOLDER, read_model
+from edgeda.runtime.remote.protocol import DATA_FOLDER, METHOD_FILE, MODEL_FOLDER, read_model
 
 JOBS_PER_CHILD = 100
 _SCRATCH = "edgeda-job-"
@@ -52,7 +52,10 @@ class Adapter:
         with _scratch() as folder:
             write_files(files, folder)
             data = {path.stem: path for path in sorted((folder / DATA_FOLDER).glob("*.npz"))}
-            job = RoundJob("", folder / MODEL_FOLDER, folder, data, limits.timeout, limits.memory)
+            method = files.get(METHOD_FILE, b"auto").decode(errors="replace")
+            job = RoundJob(
+                "", folder / MODEL_FOLDER, folder, data, limits.timeout, limits.memory, method
+            )
             if read_manifest(job.model).version != parent:
                 raise RoundError("The job's model is not the parent version that it names.")
             try:

@@ -118,9 +118,15 @@ def run_rounds(adapt: Callable[[Arguments], Decision]) -> None:
 
 
 def _watch(limit: int) -> None:
-    unit = 1 if sys.platform == "darwin" else 1024
     while not select.select([0], [], [], 0.2)[0]:
-        if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit > limit:
+        if _peak_memory() > limit:
             os.write(2, f"\nIt needed over {limit / 1e6:.0f} MB (--round-memory).\n".encode())
             break
     os._exit(1)
+
+
+def _peak_memory() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux getrusage starts from the parent's peak.
+    return 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])

@@ -1,58 +1,61 @@
 """What a round learns from: its devices' buffers, sorted by what each window may be used for."""
 
-import sqlite3
+import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from edgeda.core.outputs import staged
-from edgeda.core.signal import Signal
-from edgeda.runtime.gateway.store.buffer import Buffer, load_buffer, read_buffer
+from edgeda.runtime.gateway.serving.loaded_models import Served
+from edgeda.runtime.gateway.store.buffer import Buffer, read_buffer
+from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.reservoir import choose
-from edgeda.runtime.gateway.store.watch import Mask
-from edgeda.runtime.model_folder.manifest import Manifest
+from edgeda.runtime.gateway.store.trends import read_health
+from edgeda.runtime.gateway.store.watch import Mask, separate
 from edgeda.runtime.windows import LabeledWindows, Windows
 
 # A large group shares this much, so that a round's size does not grow with the fleet.
 POOL_BYTES = 16 * 10**6
 LEAST_SHARE = 16
 
-DeviceWindows = tuple[Windows, list[str | None]]
+
+class RoundData(NamedTuple):
+    """An npz for each argument of `adapt` that has data, the size of the target, and a digest of
+    the owner's labels if there are any."""
+
+    files: dict[str, Path]
+    windows: int
+    labels: str | None
+
+
+class _Part(NamedTuple):
+    device: str
+    windows: Windows
+    labels: list[str]
 
 
 def write_round_data(
-    db: sqlite3.Connection,
-    manifest: Manifest,
-    devices: Sequence[str],
-    peers: Sequence[str],
-    folder: Path,
-) -> tuple[dict[str, Path], int]:
-    """Write an npz for each flag of `edgeda adapt` that has data. Also counts the target."""
-    parts: dict[str, list[DeviceWindows]] = {}
-    for use, part in _parts(db, manifest, devices):
+    state: StateFolder, served: Served, devices: Sequence[str], peers: Sequence[str], folder: Path
+) -> RoundData:
+    parts: dict[str, list[_Part]] = {}
+    for use, part in _parts(state, served, devices):
         parts.setdefault(use, []).append(part)
-    for use, part in _parts(db, manifest, peers):
+    for use, part in _parts(state, served, peers):
         if use == "target":
             parts.setdefault("via", []).append(part)
-    files = {use: folder / f"{use}.npz" for use in parts}
+    files, digest = {use: folder / f"{use}.npz" for use in parts}, None
     for use, found in parts.items():
-        windows = _joined([windows for windows, _ in found], manifest.signal)
+        windows = _joined(found)
         if use == "labels":
-            names = [label or "" for _, labels in found for label in labels]
-            classes, y = np.unique(names, return_inverse=True)
+            classes, y = np.unique([n for part in found for n in part.labels], return_inverse=True)
             _save(files[use], LabeledWindows(windows, y, tuple(classes.tolist())))
+            given = sorted((part.device, part.labels, part.windows.x.tobytes()) for part in found)
+            digest = hashlib.sha256(msgspec.msgpack.encode(given)).hexdigest()[:16]
         else:
             _save(files[use], windows)
-    return files, sum(len(windows) for windows, _ in parts.get("target", ()))
-
-
-def export_buffer(state: Path, device: str, out: Path, overwrite: bool = False) -> int:
-    """Write a device's windows in time order, without labels. Returns their number."""
-    buffer, signal = load_buffer(state, device)
-    with staged(out, overwrite) as new:
-        _save(new, Windows(buffer.x, signal, buffer.t))
-    return len(buffer.x)
+    return RoundData(files, sum(len(part.windows) for part in parts.get("target", ())), digest)
 
 
 def _save(path: Path, data: Windows | LabeledWindows) -> None:
@@ -63,32 +66,46 @@ def _save(path: Path, data: Windows | LabeledWindows) -> None:
 
 
 def _parts(
-    db: sqlite3.Connection, manifest: Manifest, devices: Sequence[str]
-) -> Iterator[tuple[str, DeviceWindows]]:
+    state: StateFolder, served: Served, devices: Sequence[str]
+) -> Iterator[tuple[str, _Part]]:
     for device in devices:
-        if (buffer := read_buffer(db, device, manifest.signal)) is None:
+        if (buffer := read_buffer(state, device)) is None:
             continue
         share = max(LEAST_SHARE, POOL_BYTES // buffer.x[0].nbytes // len(devices))
-        target, protect = buffer.verdicts(manifest.normal)
-        labelled = np.array([label in manifest.classes for label in buffer.labels])
-        for use, mask in (("target", target), ("protect", protect), ("labels", labelled)):
+        labelled = np.array([label in served.classes for label in buffer.labels])
+        target, protect = np.ones_like(labelled), np.zeros_like(labelled)
+        if served.normal is not None:
+            normal, healthy = (
+                np.array([name == served.normal for name in names])
+                for names in (buffer.guesses, buffer.labels)
+            )
+            health = read_health(state, device)
+            target, protect = separate(
+                buffer.x, buffer.marks, normal, healthy, health, buffer.signal
+            )
+        uses = {"target": target | labelled, "protect": protect & ~labelled, "labels": labelled}
+        for use, mask in uses.items():
             if mask.any():
-                yield use, _part(buffer, mask, share, manifest.signal)
+                yield use, _part(device, buffer, mask, share)
 
 
-def _part(buffer: Buffer, mask: Mask, share: int, signal: Signal) -> DeviceWindows:
+def _part(device: str, buffer: Buffer, mask: Mask, share: int) -> _Part:
     rows = np.flatnonzero(mask)
     if len(rows) > share:
         names = [buffer.labels[row] or buffer.guesses[row] for row in rows]
         rows = rows[choose(buffer.x[rows], np.unique(names, return_inverse=True)[1], share)]
-    return Windows(buffer.x[rows], signal, buffer.t[rows]), [buffer.labels[row] for row in rows]
+    windows = Windows(buffer.x[rows], buffer.signal, buffer.stamps[rows])
+    return _Part(device, windows, [buffer.labels[row] or "" for row in rows])
 
 
-def _joined(parts: list[Windows], signal: Signal) -> Windows:
-    """Each device counts as one recording."""
+def _joined(parts: list[_Part]) -> Windows:
+    """Each device is one recording and one domain, under a number in place of its id."""
+    found = [part.windows for part in parts]
+    numbers = np.repeat(np.arange(len(found)), [len(windows) for windows in found])
     return Windows(
-        parts[0].x if len(parts) == 1 else np.concatenate([part.x for part in parts]),
-        signal,
-        np.concatenate([part.t for part in parts if part.t is not None]),
-        np.repeat(np.arange(len(parts)), [len(part) for part in parts]),
+        found[0].x if len(found) == 1 else np.concatenate([windows.x for windows in found]),
+        found[0].signal,
+        np.concatenate([windows.t for windows in found if windows.t is not None]),
+        numbers,
+        (numbers + 1).astype(str),
     )

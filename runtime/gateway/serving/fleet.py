@@ -37,7 +37,7 @@ class Fleet:
         self.devices: dict[str, Device] = {}
         self.models = models
         self.publisher = publisher
-        self.collector = Collector(settings, values)
+        self.collector = Collector(settings, signal)
         self.inference = Inference(publisher, self.collector, settings.stopped_below)
         self.rejected: Counter[str] = Counter()
         self.unreadable = UnreadableSenders()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edgeda.core.errors import StateError
 
-FORMAT = 1
+FORMAT = 2
 ANSWER_SECONDS = 10.0
 
 
@@ -25,6 +25,10 @@ class StateFolder:
     @property
     def models(self) -> Path:
         return self.path / "models"
+
+    @property
+    def buffers(self) -> Path:
+        return self.path / "buffers"
 
     @property
     def work(self) -> Path:
@@ -46,7 +50,7 @@ class StateFolder:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.exists() and any(
-                path.exists() for path in (self.models, self.work, self.answer)
+                path.exists() for path in (self.models, self.buffers, self.work, self.answer)
             ):
                 raise StateError(
                     f"{self.path} holds other files.", "Give --state a folder of its own."
@@ -121,6 +125,17 @@ class StateFolder:
                         return True
                 time.sleep(0.01)
         return False
+
+    def insist(self, outcome: str) -> None:
+        """As `ask`, but a gateway that runs must answer. `outcome` says what holds if not."""
+        if not self.ask() and self.is_held():
+            raise self.unanswered(outcome)
+
+    def unanswered(self, outcome: str) -> StateError:
+        return StateError(
+            f"The gateway that uses {self.path} did not respond. {outcome}",
+            "Run commands as the gateway's user. If it hangs, read its log and restart it.",
+        )
 
     def question(self) -> int:
         return int(self.lock.stat().st_mtime)

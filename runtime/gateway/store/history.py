@@ -1,145 +1,145 @@
-"""The bounded history of predictions, stored as compressed chunks, oldest dropped first."""
+"""The bounded history of predictions, oldest dropped first.
 
-import csv
+Predictions are first appended to `recent`, all devices together, which costs the disk little.
+Every few minutes they are sorted into a chunk for each device and day, which a query can find
+without reading the others.
+"""
+
 import sqlite3
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
-from itertools import islice
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import inf
+from typing import NamedTuple
 
-import msgspec
+import numpy as np
 
-from edgeda.core.errors import DataError, StateError, UsageError
-from edgeda.core.outputs import staged
-from edgeda.runtime.gateway.records import EPOCH, Prediction
-from edgeda.runtime.gateway.store.database import insert, opened
-from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.records import EPOCH
+from edgeda.runtime.gateway.store.chunks import Chunk
+from edgeda.runtime.gateway.store.database import insert, transaction, trusting_nothing
 
-COLUMNS = ("device", "time", "t", "label", "confidence", "unknown", "flag", "model")
-ROW_OVERHEAD = 20
-LATEST_DATE = 250e9
-PARQUET_GROUP = 100_000
-
-Result = tuple[str, datetime, float, str, float, bool, str | None, str]
-
-_decode = msgspec.msgpack.Decoder(tuple[float, list[Prediction]]).decode
+# What a chunk's row and its place in the index take.
+ROW_OVERHEAD = 100
+# `recent` is read whole by every query, and sorted in memory.
+RECENT_BYTES = 600_000
+DAY = 86400
 
 
-def pack(predictions: Sequence[Prediction], wall: float) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode((wall, predictions)), 1)
+def append(db: sqlite3.Connection, chunks: Sequence[bytes]) -> None:
+    insert(db, "recent", [(chunk,) for chunk in chunks])
 
 
-def append(db: sqlite3.Connection, chunks: Sequence[bytes], cap: int) -> None:
+@trusting_nothing()
+def sort_recent(db: sqlite3.Connection, cap: int) -> None:
+    store(db, _recent(db), cap)
+    db.execute("DELETE FROM recent")
+
+
+def store(db: sqlite3.Connection, chunk: Chunk, cap: float) -> None:
     """A chunk's key is the count of bytes written up to its end, so trimming needs no sums."""
-    (position,) = db.execute("SELECT coalesce(max(position), 0) FROM history").fetchone()
-    rows = [(position := position + len(chunk) + ROW_OVERHEAD, chunk) for chunk in chunks]
+    (batch,) = db.execute("SELECT coalesce(max(position), 0) FROM history").fetchone()
+    position, rows = batch, []
+    for device, first, last, part in _by_device_and_day(chunk):
+        packed = part.pack()
+        position += len(packed) + ROW_OVERHEAD
+        rows.append((position, batch, device, first, last, packed))
     insert(db, "history", rows)
     db.execute("DELETE FROM history WHERE position <= ?", (position - cap,))
 
 
+@trusting_nothing()
 def erase(db: sqlite3.Connection, device: str) -> None:
-    """Rewrite the chunks that hold `device`, a few at a time: the gateway may be writing too."""
-    for page in _pages(db):
-        changed = []
-        for position, chunk in page:
-            wall, predictions = _unpack(chunk)
-            kept = [prediction for prediction in predictions if prediction.device != device]
-            if len(kept) < len(predictions):
-                changed.append((pack(kept, wall), position))
-        with db:
-            db.executemany("UPDATE history SET chunk = ? WHERE position = ?", changed)
+    db.execute("DELETE FROM history WHERE device = ?", (device,))
+    if device in (recent := _recent(db)).words:
+        db.execute("DELETE FROM recent")
+        append(db, [recent.only(~recent.having("device", device)).pack()])
 
 
-def holds(db: sqlite3.Connection, device: str) -> bool:
-    known = db.execute("SELECT 1 FROM devices WHERE device = ?", (device,)).fetchone()
-    return bool(known or next(_results(db, device, None, None), None))
+class Part(NamedTuple):
+    """One device's predictions from `first` to `last`. `source` is their chunk, or its key."""
+
+    batch: float
+    device: str
+    first: float
+    last: float
+    source: Chunk | int
 
 
-def export_history(
-    state: Path,
-    out: Path,
-    *,
-    device: str | None = None,
-    start: float | None = None,
-    stop: float | None = None,
-    overwrite: bool = False,
-) -> int:
-    """Write predictions in order, as CSV or Parquet by `out`'s suffix. Returns their number."""
-    write = {".csv": _write_csv, ".parquet": _write_parquet}.get(out.suffix.lower())
-    if write is None:
-        raise UsageError(f"Cannot tell the format of {out}.", "End --out in .csv or .parquet.")
-    folder = StateFolder(state)
-    folder.ask()
-    with opened(folder) as db, staged(out, overwrite) as new:
-        count = write(new, _results(db, device, start, stop))
-        if not count:
-            raise DataError(
-                "The history holds no such predictions.", "`edgeda status` lists the devices."
-            )
-    return count
+class History:
+    """The predictions of a period, as they stand now. Only that period's chunks are ever read.
+
+    Bounds that are no dates are compared with `t`. No read lasts long, so the gateway's journal
+    can always be folded in.
+    """
+
+    def __init__(
+        self, db: sqlite3.Connection, device: str | None, start: float | None, stop: float | None
+    ) -> None:
+        self._db = db
+        self._start, self._stop = -inf if start is None else start, inf if stop is None else stop
+        first = self._start if self._start > EPOCH else -inf
+        last = self._stop if self._stop > EPOCH else inf
+        query = (
+            "SELECT batch, device, first, last, position FROM history "
+            "WHERE device = ? AND last >= ? AND first < ?"
+        )
+        with transaction(db, writing=False), trusting_nothing():
+            names = _devices(db) if device is None else [device]
+            self.parts = [
+                Part(*row) for name in names for row in db.execute(query, (name, first, last))
+            ]
+            recent = _recent(db)
+        if device is not None:
+            recent = recent.only(recent.having("device", device))
+        self.parts += [
+            Part(inf, name, early, late, chunk)
+            for name, early, late, chunk in _by_device_and_day(recent)
+            if late >= first and early < last
+        ]
+
+    def read(self, parts: Sequence[Part]) -> Chunk:
+        """The period's predictions among `parts`."""
+        chunk = Chunk.joined([found for part in parts if (found := self._load(part.source))])
+        rows, start, stop = chunk.rows, self._start, self._stop
+        inside = rows["date" if start > EPOCH else "t"] >= start
+        inside &= rows["date" if stop > EPOCH else "t"] < stop
+        return Chunk(chunk.words, rows[inside])
+
+    def in_order(self) -> Iterator[Chunk]:
+        """All of them, in the order that they were made."""
+        for _, parts in groupby(sorted(self.parts, key=_batch), _batch):
+            chunk = self.read(list(parts))
+            yield Chunk(chunk.words, chunk.rows[chunk.rows["number"].argsort()])
+
+    def _load(self, source: Chunk | int) -> Chunk | None:
+        if isinstance(source, Chunk):
+            return source
+        row = self._db.execute("SELECT chunk FROM history WHERE position = ?", (source,)).fetchone()
+        with trusting_nothing():
+            return Chunk.unpack(row[0]) if row else None
 
 
-def _pages(db: sqlite3.Connection) -> Iterator[list[tuple[int, bytes]]]:
-    """No read lasts long, so the gateway's journal can always be folded in."""
-    (last,) = db.execute("SELECT max(position) FROM history").fetchone()
-    query = "SELECT * FROM history WHERE position > ? AND position <= ? ORDER BY position LIMIT 100"
-    position = 0
-    while page := db.execute(query, (position, last)).fetchall():
-        position = page[-1][0]
-        yield page
+def _batch(part: Part) -> float:
+    return part.batch
 
 
-def _unpack(chunk: bytes) -> tuple[float, list[Prediction]]:
-    try:
-        return _decode(zlib.decompress(chunk))
-    except (zlib.error, TypeError, msgspec.DecodeError) as error:
-        raise StateError(f"The history is damaged: {error}.") from error
+def _devices(db: sqlite3.Connection) -> list[str]:
+    """One step in the index for each, where DISTINCT would walk all of it."""
+    names, query = [""], "SELECT min(device) FROM history WHERE device > ?"
+    while (name := db.execute(query, names[-1:]).fetchone()[0]) is not None:
+        names.append(name)
+    return names[1:]
 
 
-def _results(
-    db: sqlite3.Connection, device: str | None, start: float | None, stop: float | None
-) -> Iterator[Result]:
-    for page in _pages(db):
-        for _, chunk in page:
-            wall, predictions = _unpack(chunk)
-            for p in predictions:
-                at = p.t if EPOCH < p.t < LATEST_DATE else wall
-                if (
-                    device in (None, p.device)
-                    and (start is None or start <= (at if start > EPOCH else p.t))
-                    and (stop is None or stop > (at if stop > EPOCH else p.t))
-                ):
-                    date = datetime.fromtimestamp(at, UTC)
-                    yield p.device, date, p.t, p.label, p.confidence, p.unknown, p.flag, p.model
+def _recent(db: sqlite3.Connection) -> Chunk:
+    rows = db.execute("SELECT chunk FROM recent ORDER BY rowid").fetchall()
+    return Chunk.joined([Chunk.unpack(packed) for (packed,) in rows]).numbered()
 
 
-def _write_csv(path: Path, results: Iterable[Result]) -> int:
-    count = 0
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(COLUMNS)
-        for device, date, t, label, *rest in results:
-            stamp = date.isoformat(timespec="milliseconds")
-            writer.writerow((_as_text(device), stamp, t, _as_text(label), *rest))
-            count += 1
-    return count
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.lstrip()[:1] in ("=", "+", "-", "@") else cell
-
-
-def _write_parquet(path: Path, results: Iterator[Result]) -> int:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    text, number = pa.string(), pa.float64()
-    types = (text, pa.timestamp("us", "UTC"), number, text, number, pa.bool_(), text, text)
-    schema, count = pa.schema(zip(COLUMNS, types, strict=True)), 0
-    with pq.ParquetWriter(path, schema) as writer:
-        while group := list(islice(results, PARQUET_GROUP)):
-            writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
-            count += len(group)
-    return count
+def _by_device_and_day(chunk: Chunk) -> Iterator[tuple[str, float, float, Chunk]]:
+    """Each with its device, and its first and last date."""
+    keys = (chunk.rows["date"] // DAY).astype(np.int64) << 32 | chunk.rows["device"]
+    order = keys.argsort(kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
+        part = chunk.only(rows)
+        dates = part.rows["date"]
+        yield str(part.words[part.rows["device"][0]]), float(dates.min()), float(dates.max()), part

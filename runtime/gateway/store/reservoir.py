@@ -26,6 +26,8 @@ CLASS_SPACING = 50.0
 UNUSED = -30_000.0
 # A state that never ends still renews one window in this many, so its sample stays current.
 MAX_THINNING = 100
+# Past this many windows of a state, a full buffer on disk takes ever fewer more.
+WELL_KNOWN = 32
 
 
 @cache
@@ -63,16 +65,19 @@ class SavedReservoir(msgspec.Struct, array_like=True):
 class Reservoir:
     """One device's buffer, as numbered slots. The caller stores the windows themselves."""
 
-    __slots__ = ("_cells", "_kept", "_radius", "_seen", "centres", "count", "moves")
+    __slots__ = ("_cells", "_kept", "_radius", "_seen", "centres", "moves")
 
     def __init__(self) -> None:
         self.centres: Floats = np.empty((0, 0), np.float32)
-        self.count = 0
         self.moves = 0
         self._radius = MIN_RADIUS
         self._cells = bytearray()
         self._kept = [0] * (CELLS + LABELLED_CELLS)
         self._seen = [0] * (CELLS + LABELLED_CELLS)
+
+    @property
+    def count(self) -> int:
+        return len(self._cells)
 
     def save(self) -> SavedReservoir:
         centres = self.centres.astype(np.float16).tobytes()
@@ -84,9 +89,9 @@ class Reservoir:
         if saved.centres:
             centres = np.frombuffer(saved.centres, np.float16)
             self.centres = centres.reshape(CELLS, -1).astype(np.float32)
-        self._radius, self._seen, self._cells = saved.radius, saved.seen, bytearray(saved.cells)
-        self._kept = [saved.cells.count(cell) for cell in range(CELLS + LABELLED_CELLS)]
-        self.count = sum(self._kept)
+        self._radius, self._seen = saved.radius, saved.seen
+        # Format 1 left holes, which its migration closes.
+        self._set_cells(saved.cells.replace(bytes([FREE]), b""))
         return self
 
     def cell_for(self, point: Floats, nearest: int, squared: float, moves: int) -> int:
@@ -112,52 +117,74 @@ class Reservoir:
         self.moves += 1
         return cell
 
-    def admit(self, cell: int, capacity: int, random: Random) -> int | None:
-        """The slot to store a window of `cell` in, replacing what is there, or None to skip it."""
+    def admit(self, cell: int, capacity: int, random: Random, sparing: bool = False) -> int | None:
+        """The slot to store a window of `cell` in, replacing what is there, or None to skip it.
+
+        `sparing` is for a disk that wears out: once full, it takes little of what it knows well.
+        """
         kept, cells = self._kept, self._cells
         self._seen[cell] = seen = min(self._seen[cell] + 1, MAX_THINNING * (kept[cell] + 1))
-        if self.count < capacity:
-            if self.count == len(cells):
-                cells.append(FREE)
-                slot = self.count
-            else:
-                slot = cells.find(FREE)
-            self.count += 1
-        elif not self.count:
+        if len(cells) < capacity:
+            slot = len(cells)
+            cells.append(cell)
+        elif not cells:
             return None
-        elif kept[cell] + 1 < kept[full := self._fullest()] or (cell < CELLS) != (full < CELLS):
-            slot = self._evict(full, random)
-        elif random.random() * seen < kept[cell]:
-            slot = self._evict(cell, random)
         else:
-            return None
-        cells[slot] = cell
+            full, chance = self._fullest(), kept[cell] / seen
+            scarce = kept[cell] + 1 < kept[full] or (cell < CELLS) != (full < CELLS)
+            if sparing and not (scarce and cell >= CELLS):
+                wanting = (WELL_KNOWN / (kept[cell] + 1)) ** 2 * (2 * kept[cell] < kept[full])
+                chance = max(wanting, 1 / MAX_THINNING) * bool(scarce or kept[cell])
+            elif scarce:
+                chance = 1
+            if chance < 1 and random.random() >= chance:
+                return None
+            slot = self._evict(full if scarce else cell, random)
+            cells[slot] = cell
         kept[cell] += 1
         return slot
 
-    def shrink(self, capacity: int, random: Random) -> list[int]:
-        """Give up the commonest windows until `capacity` are left. Returns the freed slots."""
-        freed = []
-        while self.count > capacity:
-            freed.append(self._evict(self._fullest(), random))
-            self.count -= 1
-        return freed
+    def shrink(self, capacity: int, random: Random) -> dict[int, int]:
+        """Give up the commonest windows until `capacity` are left, in the first slots.
+
+        Returns the slots that were freed among those, each with the slot whose window moves there.
+        """
+        cells = self._cells
+        freed = [self._evict(self._fullest(), random) for _ in range(len(cells) - capacity)]
+        sources = [slot for slot in range(capacity, len(cells)) if cells[slot] != FREE]
+        moves = dict(zip(sorted(freed), sources, strict=False))
+        for slot, source in moves.items():
+            cells[slot] = cells[source]
+        del cells[capacity:]
+        return moves
+
+    def resize(self, count: int) -> None:
+        """Match a file of `count` windows, after a crash. Any new to it count as common."""
+        missing = max(0, count - self.count)
+        self._set_cells(self._cells[:count] + bytes([self._commonest()]) * missing)
 
     def relabel(self, labels: Mapping[int, int]) -> None:
         """Give each labelled slot its label's own cell. Those no longer labelled become common."""
-        kept, common = self._kept, self._kept.index(max(self._kept[:CELLS]))
+        kept, common = self._kept, self._commonest()
         for slot, old in enumerate(self._cells):
-            if old != FREE and (slot in labels or old >= CELLS):
+            if slot in labels or old >= CELLS:
                 new = self._cells[slot] = labelled_cell(labels[slot]) if slot in labels else common
                 kept[old] -= 1
                 kept[new] += 1
         self._seen = list(map(max, self._seen, kept))
 
+    def _set_cells(self, cells: bytes | bytearray) -> None:
+        self._cells = bytearray(cells)
+        self._kept = [cells.count(cell) for cell in range(CELLS + LABELLED_CELLS)]
+
+    def _commonest(self) -> int:
+        return self._kept.index(max(self._kept[:CELLS]))
+
     def _fullest(self) -> int:
         labelled = self._kept[CELLS:]
-        if 2 * sum(labelled) > self.count:
+        if any(labelled) and 2 * sum(labelled) > sum(self._kept):
             return CELLS + labelled.index(max(labelled))
-        return self._kept.index(max(self._kept[:CELLS]))
+        return self._commonest()
 
     def _evict(self, cell: int, random: Random) -> int:
         slot = self._cells.find(cell, int(random.random() * len(self._cells)))
@@ -196,7 +223,7 @@ def locate(
 
 
 def choose(x: Floats, guesses: Indices, capacity: int, seed: int = 0) -> Indices:
-    """The rows that a gateway's buffer would hold after this stream, in time order."""
+    """An even share of each state in this stream, as a gateway's buffer keeps: rows in order."""
     reservoir, random, kept = Reservoir(), Random(seed), {}
     for start in range(0, len(x), 256):
         summaries = summarise(x[start : start + 256])

@@ -5,27 +5,22 @@ names it, and the index is replaced in one step, so a crash leaves the old model
 """
 
 import fcntl
-import filecmp
-import os
+import glob
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
 from edgeda.core.errors import ModelError, StateError, UsageError
 from edgeda.core.signal import Signal
+from edgeda.runtime.gateway.settings import GROUP_PREFIX, Group, Settings
 from edgeda.runtime.gateway.store.database import set_aside
 from edgeda.runtime.gateway.store.folder import FORMAT, StateFolder, sync_to_disk
-from edgeda.runtime.model_folder.manifest import (
-    MANIFEST,
-    RUN_FOLDER,
-    SERVED_FILES,
-    Manifest,
-    read_manifest,
-)
+from edgeda.runtime.gateway.store.model_files import copy_model
+from edgeda.runtime.model_folder.manifest import Manifest, read_manifest
 
 # The base model's place among the domains. No device has an empty id.
 BASE = ""
@@ -33,7 +28,11 @@ RATE_TOLERANCE = 0.02
 
 
 class Version(msgspec.Struct):
-    """`parent` is the version that this one replaced; `base` the base model of its time."""
+    """`parent` is the version that this one replaced; `base` the base model of its time.
+
+    `devices` are those whose windows it or its ancestors were adapted on, and `labels` is a digest
+    of the owner's labels among them.
+    """
 
     name: str
     digest: str
@@ -42,6 +41,8 @@ class Version(msgspec.Struct):
     created: float
     reason: str
     rolled_back: bool = False
+    devices: list[str] = []
+    labels: str | None = None
 
 
 class Line(msgspec.Struct):
@@ -54,8 +55,8 @@ class Line(msgspec.Struct):
 
 
 class Index(msgspec.Struct):
-    """`given` is the digest of the MODEL that `serve` was last started with, and `keep` its
-    --keep-versions."""
+    """`given` is the digest of the MODEL that `serve` was last started with, `keep` its
+    --keep-versions, and `groups` its groups."""
 
     format: int = FORMAT
     signal: Signal | None = None
@@ -64,6 +65,13 @@ class Index(msgspec.Struct):
     issued: int = 0
     changes: int = 0
     lines: dict[str, Line] = {}
+    groups: tuple[Group, ...] = ()
+
+    def domain_of(self, device: str) -> str:
+        """The line that serves `device`. A line of its own lies idle while it is in a group."""
+        if device == BASE or device.startswith(GROUP_PREFIX):
+            return device
+        return Settings(groups=self.groups).domain_of(device)
 
     def line(self, domain: str) -> Line:
         return self.lines.get(domain) or Line()
@@ -85,6 +93,14 @@ class Index(msgspec.Struct):
             return "pinned"
         return "paused" if any(line.paused for line in lines) else None
 
+    def learned(self, domain: str, labels: str | None) -> Version | None:
+        """The version of `domain`, on today's base, that was promoted on these very labels."""
+        base = self.current(BASE)
+        versions = self.line(domain).versions if labels and base else ()
+        return next(
+            (v for v in versions if v.labels == labels and base and v.base == base.name), None
+        )
+
     def note(self, domain: str, kind: str, message: str) -> None:
         self.changes += 1
         self.lines.setdefault(domain, Line()).change = (self.changes, kind, message)
@@ -98,6 +114,10 @@ class DamagedIndexError(StateError):
     """The list of versions cannot be read."""
 
 
+class OvertakenError(UsageError):
+    """The owner stepped in during a round, so its result is not wanted."""
+
+
 class Versions:
     """The versions in a state folder. Safe from any thread or process, also while serving."""
 
@@ -108,6 +128,11 @@ class Versions:
 
     def path(self, version: Version) -> Path:
         return self._folder.models / version.name
+
+    def manifest(self, device: str) -> Manifest:
+        """That of the model that serves a device or domain."""
+        index = self.read()
+        return read_manifest(self.path(self._current(index, index.domain_of(device))))
 
     def read(self) -> Index:
         try:
@@ -134,7 +159,10 @@ class Versions:
                 raise _pinned(domain)
             if domain != BASE:
                 self._current(index, domain)
-            return self._add(index, domain, model, "install", "Installed by the owner.")
+            known = [version for line in index.lines.values() for version in line.versions]
+            new = self._add(index, domain, model, "install", "Installed by the owner.")
+            new.devices = sorted({d for v in known if v.digest == new.digest for d in v.devices})
+            return new
 
     def adopt(self, model: Path) -> None:
         """Install `serve`'s MODEL, unless it is last time's: a restart undoes no rollback."""
@@ -150,17 +178,27 @@ class Versions:
                 self._add(index, BASE, model, "install", "Given to serve.")
             index.given = digest
 
-    def promote(self, model: Path, domain: str, parent: str, reason: str) -> Version:
+    def promote(
+        self,
+        model: Path,
+        domain: str,
+        parent: str,
+        reason: str,
+        devices: Sequence[str] = (),
+        labels: str | None = None,
+    ) -> Version:
         """Make a round's result serve, unless the owner has stepped in since it began."""
         digest = read_manifest(model).version
         with self._editing() as index:
             if frozen := index.frozen(domain):
-                raise UsageError(f"The model was {frozen} during the round.")
-            if self._current(index, domain).name != parent:
-                raise UsageError("The model was replaced during the round.")
+                raise OvertakenError(f"The model was {frozen} during the round.")
+            if (current := self._current(index, domain)).name != parent:
+                raise OvertakenError("The model was replaced during the round.")
             if any(v.rolled_back and v.digest == digest for v in index.line(domain).versions):
                 raise UsageError("The result is a model that was rolled back.")
-            return self._add(index, domain, model, "promotion", reason)
+            version = self._add(index, domain, model, "promotion", reason)
+            version.devices, version.labels = sorted({*current.devices, *devices}), labels
+            return version
 
     def rollback(self, domain: str, expected: str | None = None) -> Version:
         """Retire the serving version, and return the one that serves in its place."""
@@ -213,6 +251,47 @@ class Versions:
             with self._editing() as index:
                 index.lines.pop(domain, None)
 
+    def forget(self, device: str) -> list[str]:
+        """Delete every version that was adapted on `device`, also for a group or another device.
+
+        Returns the domains that now have another model. A pin moves to that model.
+        """
+        self.erase(device)
+        if not any(_holding(self.read(), device).values()):
+            return []
+        with self._editing() as index:
+            before = {domain: index.current(domain) for domain in index.lines}
+            for domain, names in _holding(index, device).items():
+                line = index.lines[domain]
+                line.versions = [version for version in line.versions if version.name not in names]
+                if line.pinned in names:
+                    line.pinned = None
+                    line.pinned = self._current(index, domain).name
+            changed = [domain for domain, old in before.items() if index.current(domain) is not old]
+            for domain in changed:
+                now = self._current(index, domain).name
+                index.note(domain, "forget", f"Now serving {now}, as a device was forgotten.")
+            return changed
+
+    def set_groups(self, groups: tuple[Group, ...]) -> None:
+        """Let commands know which model serves whom, also while no gateway runs."""
+        if self.read().groups != groups:
+            with self._editing() as index:
+                index.groups = groups
+
+    def migrate(self, domains: Mapping[str, str]) -> None:
+        """Format 1 knew groups only by each device's `domain`, and not whose data a model holds."""
+        if self.read().format < FORMAT:
+            with self._editing() as index:
+                for domain in {*domains.values(), *index.lines} - {BASE}:
+                    members = [device for device, its in domains.items() if its == domain]
+                    for version in index.line(domain).versions:
+                        version.devices = members
+                    if domain.startswith(GROUP_PREFIX):
+                        patterns = tuple(map(glob.escape, members))
+                        index.groups += (Group(domain.removeprefix(GROUP_PREFIX), patterns),)
+                index.format = FORMAT
+
     def _current(self, index: Index, domain: str) -> Version:
         version = index.current(domain)
         if version is None:
@@ -232,7 +311,7 @@ class Versions:
         base_name = base.name if base and domain != BASE else name
         parent_name = parent.name if parent else None
         version = Version(name, manifest.version, parent_name, base_name, time.time(), reason)
-        _copy_model(model, self.path(version), self.path(parent) if parent else None)
+        copy_model(model, self.path(version), self.path(parent) if parent else None)
         index.lines.setdefault(domain, Line()).versions.append(version)
         index.note(domain, kind, f"Now serving {name}. {reason}")
         _prune(index, domain)
@@ -271,6 +350,15 @@ def describe(domain: str) -> str:
     return domain or "the base model"
 
 
+def _holding(index: Index, device: str) -> dict[str, set[str]]:
+    """The adapted versions of each domain that hold data of `device`."""
+    return {
+        domain: {version.name for version in line.versions if device in version.devices}
+        for domain, line in index.lines.items()
+        if domain != BASE
+    }
+
+
 def _pinned(domain: str) -> UsageError:
     return UsageError(f"The version of {describe(domain)} is pinned.", "Run `edgeda models unpin`.")
 
@@ -305,18 +393,3 @@ def _spell(signal: Signal) -> str:
     units = "/".join(dict.fromkeys(unit for unit in signal.units or () if unit))
     channels = ", ".join(signal.channels) + (f" in {units}" if units else "")
     return f"windows of {signal.window} at {signal.rate:g} Hz ({channels})"
-
-
-def _copy_model(source: Path, copy: Path, parent: Path | None) -> None:
-    """Files that equal the parent's, such as the sample of the source, are stored once."""
-    shutil.rmtree(copy, ignore_errors=True)
-    run = (path.relative_to(source) for path in (source / RUN_FOLDER).rglob("*") if path.is_file())
-    for name in (MANIFEST, *SERVED_FILES, *map(str, run)):
-        new = copy / name
-        new.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(OSError):
-            if parent and filecmp.cmp(source / name, parent / name, shallow=False):
-                os.link(parent / name, new)
-                continue
-        shutil.copyfile(source / name, new)
-    sync_to_disk(*copy.rglob("*"), copy)

@@ -1,8 +1,8 @@
 """Keeps a developing fault from being adapted into the normal class.
 
 A fault that grows slowly looks like drift, and each round would move the boundary a little
-further. So once a device has run normally, its first normal windows become a fixed baseline, and
-only windows that still resemble it may be adapted on. The owner's word widens the baseline.
+further. So a machine's windows are adapted on only while its baseline finds them usual, and once
+any device has run normally, what is then called an alarm stays one. The owner's word lifts both.
 """
 
 from typing import NamedTuple
@@ -11,34 +11,31 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeda.core.signal import Floats, Indices
-from edgeda.runtime.conditioning import SourceProfile
+from edgeda.core.signal import Floats, Indices, Signal
 from edgeda.runtime.gateway.store.reservoir import squared_distances, summarise
+from edgeda.runtime.health import MachineHealth
 
 Mask = NDArray[np.bool_]
 
 # A window's marks: the device had run normally before it; it was called an alarm or unknown;
-# and so were its neighbours.
-WATCHED, SUSPECT, SUSTAINED = 1, 2, 4
+# so were its neighbours; and the machine was above its baseline.
+WATCHED, SUSPECT, SUSTAINED, RAISED = 1, 2, 4, 8
 
 NORMAL_RUN = 5
 SUSTAINED_RUN = 3
-BASELINE_WINDOWS = 64
 REFERENCE_WINDOWS = 256
 # Overlapping windows are each other's nearest, so the spread is judged by the third.
 NEIGHBOUR = 3
 TOLERANCE = 1.3
-STOPPED_BELOW = 0.2
 
 
 class Watch(msgspec.Struct, gc=False):
-    """One device's record. `baseline` holds summaries of its first normal windows, as float16."""
+    """Whether a device has run normally, and how its latest windows were called."""
 
     watching: bool = False
     recognised: bool = False
     normal_run: int = 0
     suspicion: int = 0
-    baseline: bytes = b""
 
     def mark(self, normal: bool, unknown: bool) -> int:
         """The marks of the next window, which the model called `normal` or an alarm."""
@@ -57,13 +54,8 @@ class Watch(msgspec.Struct, gc=False):
             self.suspicion += 1
         return WATCHED | SUSPECT | (SUSTAINED if self.suspicion >= SUSTAINED_RUN else 0)
 
-    def learn(self, summary: Floats) -> None:
-        """Offer the summary of a window whose marks were WATCHED alone."""
-        if len(self.baseline) < BASELINE_WINDOWS * 2 * len(summary):
-            self.baseline += summary.astype(np.float16).tobytes()
 
-
-class Verdicts(NamedTuple):
+class Uses(NamedTuple):
     """`target` may be adapted on, and `protect` must never become normal.
 
     Windows in neither are left out: called normal but unlike the baseline, or the reverse.
@@ -73,31 +65,34 @@ class Verdicts(NamedTuple):
     protect: Mask
 
 
-def separate(x: Floats, marks: Indices, watch: Watch, healthy: Mask) -> Verdicts:
-    """Sort one device's windows, in time order. `healthy` are those its owner called normal."""
+def separate(
+    x: Floats,
+    marks: Indices,
+    normal: Mask,
+    healthy: Mask,
+    health: MachineHealth | None,
+    signal: Signal,
+) -> Uses:
+    """Sort one device's windows, in time order.
+
+    `normal` are those that the model called so, and `healthy` those that the owner did.
+    """
+    measured = health.usual(x, signal) if health else None
+    trusted = measured is not None and health is not None and health.vouched
+    usual = np.ones(len(x), bool) if measured is None else measured
+    if not trusted:
+        usual = usual & (marks & RAISED == 0)
     summaries = np.concatenate([summarise(x[at : at + 256]) for at in range(0, len(x), 256)])
-    baseline = np.frombuffer(watch.baseline, np.float16).reshape(-1, summaries.shape[1])
-    usual = _resembles(summaries, baseline.astype(np.float32))
-    vouched = _resembles(summaries, summaries[healthy])
+    vouched = healthy | (usual & (trusted | resembles(summaries, summaries[healthy])))
     # The owner's word starts the watch too, even if the model has never agreed.
-    watched = (marks & WATCHED > 0) | np.logical_or.accumulate(healthy)
-    suspect = marks & SUSPECT > 0
-    target = healthy | ~watched | (~suspect & (usual | vouched))
-    protect = suspect & ~healthy & ~vouched & (~usual | (marks & SUSTAINED > 0))
-    return Verdicts(target, protect)
+    suspect = (marks & SUSPECT > 0) | (np.logical_or.accumulate(healthy) & ~normal)
+    # A machine's stray alarm is noise, where a wearer's may be a fall.
+    lasting = (marks & SUSTAINED > 0) | (measured is None)
+    protect = ~vouched & ((suspect & lasting) | ((suspect | ~normal) & ~usual))
+    return Uses(vouched | (usual & ~suspect), protect)
 
 
-def stopped(x: Floats, profile: SourceProfile | None, below: float = STOPPED_BELOW) -> Mask:
-    """Which windows vibrate, on every channel, at under `below` times the source's quietest."""
-    if profile is None or not profile.quietest:
-        return np.zeros(len(x), bool)
-    motion = x - np.einsum("ncs->nc", x)[:, :, None] * (1 / x.shape[2])
-    limit = [(below * level) ** 2 * x.shape[2] or np.inf for level in profile.quietest]
-    quiet: Mask = (np.einsum("ncs,ncs->nc", motion, motion) < limit).all(axis=1)
-    return quiet & (below > 0 and any(profile.quietest))
-
-
-def _resembles(summaries: Floats, reference: Floats) -> Mask:
+def resembles(summaries: Floats, reference: Floats) -> Mask:
     """Which windows lie about as close to the reference as its own members do."""
     if len(reference) <= NEIGHBOUR:
         return np.zeros(len(summaries), bool)
