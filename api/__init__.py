@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from edgeda.core.errors import EdgedaError
     from edgeda.core.signal import Signal
     from edgeda.export.c import export_c
+    from edgeda.runtime.comparison import compare
     from edgeda.runtime.data import load_labeled, load_windows
     from edgeda.runtime.gateway.server import Gateway
     from edgeda.runtime.model import Model
@@ -38,6 +39,7 @@ _HOMES = {
     "Signal": "core.signal",
     "Windows": "runtime.windows",
     "adapt": "toolkit.adaptation.models",
+    "compare": "runtime.comparison",
     "evaluate": "runtime.prediction",
     "export_c": "export.c",
     "export_run": "toolkit.exporting",
@@ -56,6 +58,7 @@ __all__ = [
     "Windows",
     "__version__",
     "adapt",
+    "compare",
     "evaluate",
     "export_c",
     "export_run",
