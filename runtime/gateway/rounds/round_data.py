@@ -13,7 +13,7 @@ from edgeda.runtime.gateway.store.buffer import Buffer, read_buffer
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.reservoir import choose
 from edgeda.runtime.gateway.store.trends import read_health
-from edgeda.runtime.gateway.store.watch import Mask, separate
+from edgeda.runtime.gateway.store.watch import FAVOURED, Mask, separate
 from edgeda.runtime.windows import LabeledWindows, Windows
 
 # A large group shares this much, so that a round's size does not grow with the fleet.
@@ -83,6 +83,10 @@ def _parts(
             target, protect = separate(
                 buffer.x, buffer.marks, normal, healthy, health, buffer.signal
             )
+        # A sensor sends these two to four times as readily as others. Half stay out, so that
+        # doubtful windows do not blur the classes; the owner can still label them all.
+        favoured = buffer.marks & FAVOURED > 0
+        target &= ~favoured | (np.cumsum(favoured) % 2 == 1)
         uses = {"target": target | labelled, "protect": protect & ~labelled, "labels": labelled}
         for use, mask in uses.items():
             if mask.any():

@@ -17,7 +17,7 @@ from edgeda.runtime.gateway.store.labels import Period
 from edgeda.runtime.gateway.store.logs import StateChange
 from edgeda.runtime.gateway.store.reservoir import labelled_cell, locate, summarise
 from edgeda.runtime.gateway.store.trends import Dated
-from edgeda.runtime.gateway.store.watch import RAISED
+from edgeda.runtime.gateway.store.watch import FAVOURED, RAISED
 from edgeda.runtime.gateway.store.window_files import Row, Shrinking, record_bytes
 from edgeda.runtime.health import Reading
 
@@ -152,6 +152,9 @@ class Collector:
             _, device, said, serial, _, stamp = offer
             buffer = device.buffer
             marks = 0 if device.served.normal is None else _marks(device, said)
+            if buffer.favoured and serial in buffer.favoured:
+                buffer.favoured.remove(serial)
+                marks |= FAVOURED
             periods = self._covering(device, stamp, wall) if buffer.periods else ()
             if periods and periods[-1].label in device.served.classes:
                 cell = labelled_cell(device.served.classes.index(periods[-1].label))

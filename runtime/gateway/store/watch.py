@@ -20,6 +20,8 @@ Mask = NDArray[np.bool_]
 # A window's marks: the device had run normally before it; it was called an alarm or unknown;
 # so were its neighbours; and the machine was above its baseline.
 WATCHED, SUSPECT, SUSTAINED, RAISED = 1, 2, 4, 8
+# A sensor that sends few windows chose this one for being unsure or unusual.
+FAVOURED = 64
 
 NORMAL_RUN = 5
 SUSTAINED_RUN = 3
