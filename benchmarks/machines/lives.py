@@ -40,7 +40,8 @@ def live(life, model, commissioned, scratch):
     """
     names, wanted = life["channels"].tolist(), edgeda.Model.load(model).manifest.signal.channels
     names = (*wanted, *names[len(wanted) :])
-    t = life["t"] + (start := round(time.time() - life["t"][-1] - 60))
+    start = round(time.time() - life["t"][-1] - 60)
+    t = (life["t"] + start).tolist()
     labelled = int(np.searchsorted(life["t"], commissioned, "right"))
     rounds_at = [labelled + part * (len(t) - labelled) // 3 for part in range(3)]
     with ExitStack() as stack:
