@@ -1,13 +1,16 @@
 """The firmware, run on the host against a simulated sensor, and built for an Arduino Uno."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from paho.mqtt import publish
 
 from edgeda.firmware_bridge.decoders import ByteStream
-from support.firmware import C99, HOST, STRICT, run, sketch
+from support.broker import EXAMPLE, PASSWORD, example_broker, needs_mosquitto
+from support.firmware import C99, HOST, STRICT, run, sketch, unwrapped
 from support.streams import rows_of
 
 AVR = Path("/usr/share/arduino/hardware/arduino/avr")
@@ -53,6 +56,28 @@ def test_a_sketch_sends_a_simulated_sensor_and_marks_what_it_lost(board, fifo_by
     whole = np.diff(first_rows) == len(frames[0].values)
     assert whole.tolist() == (np.diff([frame.seq for frame in frames]) == 1).tolist()
     assert (~whole).sum() == 1 + bool(stall_at_row)
+
+
+@needs_mosquitto
+@pytest.mark.parametrize("board", ["esp32_mqtt_mpu6050"], indirect=True)
+def test_the_example_broker_takes_the_esp32_as_it_logs_in(board, tmp_path):
+    output = run(board)
+    port, kind, user, password = re.search(rb"login\|(.*)\|\n", output)[1].decode().split("|")
+    assert f"listener {port}\n" in (EXAMPLE / "edgeda.conf").read_text()
+    assert kind == "tls" and password
+    topic, frame = re.search(rb"edgeda/\S+/samples", output)[0].decode(), unwrapped(output)[0]
+    with example_broker(tmp_path, ("gateway", user)) as broker:
+        gateway = broker.listen("edgeda/+/samples", user="gateway")
+        publish.single(
+            topic,
+            frame,
+            qos=1,
+            hostname="localhost",
+            port=int(broker.tls_url.rpartition(":")[2]),
+            auth={"username": user, "password": PASSWORD},
+            tls={"ca_certs": str(broker.ca_file)},
+        )
+        assert gateway.wait_for() == [frame]
 
 
 @pytest.mark.skipif(not AVR.is_dir(), reason="Debian's arduino-core-avr is not installed")

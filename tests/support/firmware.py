@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -71,3 +73,62 @@ def play(program, frames, device="collar", budget=0, key_file=None):
     result = subprocess.run(command, input=b"".join(map(wrap, frames)), capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     return unwrapped(result.stdout), result.stderr.decode().split()
+
+
+class Board:
+    """The program of `build_sensor` on a link: `send` takes each frame that it sends.
+
+    `sent` and `outcomes` gather its frames, and the outcomes of its updates.
+    """
+
+    def __init__(self, program, send, device="collar", key_file=None):
+        command = [program, device, "0", *filter(None, [key_file])]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self._process, self._lock = subprocess.Popen(command, **pipes), threading.Lock()
+        self.sent, self.outcomes = [], []
+        self._threads = [
+            threading.Thread(target=self._forward, args=(send,)),
+            threading.Thread(target=lambda: self.outcomes.extend(map(int, self._process.stderr))),
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def give(self, frames):
+        """Samples, or pieces of an update."""
+        for frame in frames:
+            self.write(wrap(frame))
+
+    def write(self, data):
+        with self._lock:
+            self._process.stdin.write(data)
+            self._process.stdin.flush()
+
+    def _forward(self, send):
+        held = b""
+        while data := self._process.stdout.read1():
+            whole, _, held = (held + data).rpartition(b"\0")
+            for frame in unwrapped(whole):
+                self.sent.append(frame)
+                send(frame)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.stdin.close()
+        for thread in self._threads:
+            thread.join()
+        assert self._process.wait() == 0
+
+
+@contextmanager
+def mqtt_board(program, listener, device="collar", key_file=None):
+    """A `Board` that uses a listener's connection, which must hear the device's `weights`."""
+
+    def publish(frame):
+        listener.client.publish(f"edgeda/{device}/samples", frame, qos=1)
+
+    with Board(program, publish, device, key_file) as board:
+        listener.client.on_message = lambda _client, _data, it: board.give([it.payload])
+        yield board
+        listener.client.on_message = None

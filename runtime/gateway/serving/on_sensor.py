@@ -82,7 +82,8 @@ class OnSensor:
         fleet, manifest = self._fleet, device.served.model.manifest
         signal, classes = manifest.signal, manifest.classes
         if report.signature != signature(manifest):
-            return fleet.inference.set_faulty(device, "mismatch", OTHER_MODEL, now)
+            fleet.inference.set_faulty(device, "mismatch", OTHER_MODEL, now)
+            return
         if max(report.guesses) >= len(classes):
             raise DecodeError("The report names a class that the model lacks.")
         step = report.hop / signal.rate
@@ -92,7 +93,8 @@ class OnSensor:
             x = _restored(unpack_window(report.window, *x.shape[1:])[None])
             device.intake.withholds(Cut(x, times[-1:]), device.windows, manifest.profile)
         if device.intake.mismatch:
-            return fleet.inference.set_faulty(device, "mismatch", device.intake.mismatch, now)
+            fleet.inference.set_faulty(device, "mismatch", device.intake.mismatch, now)
+            return
 
         follows = sensor.next_t is not None and abs(report.t - sensor.next_t) < step / 2
         ends = () if follows and not report.starts else (End(0, "gap"),)
@@ -112,7 +114,6 @@ class OnSensor:
         fleet.collector.add(x, offers, predictions, time.time())
         if len(x):
             device.latest = x
-        return None
 
     def _model_name(self, device: Device, sensor: _Sensor, model: bytes) -> str:
         """The gateway's name for the version that the sensor runs, if it is a current one."""
@@ -134,7 +135,8 @@ class OnSensor:
         try:
             piece = weight_updates.answer(self._key, device.name, request, model)
         except EdgedaError as error:
-            return self._tell(device, sensor, str(error))
+            self._tell(device, sensor, str(error))
+            return
         if refusal := weight_updates.refusal(request):
             self._tell(device, sensor, refusal)
         if piece and isinstance(transport, SerialTransport):
