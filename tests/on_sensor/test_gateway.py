@@ -16,7 +16,7 @@ from edgeda.runtime.gateway.rounds.runner import Decision
 from edgeda.runtime.gateway.server import Gateway
 from edgeda.runtime.gateway.serving import on_sensor
 from edgeda.runtime.gateway.settings import Settings
-from edgeda.runtime.gateway.store.history import export_history
+from edgeda.runtime.gateway.store.exports import export_history
 from support.broker import HOST, PASSWORD, example_broker, needs_mosquitto, until
 from support.firmware import Board, frames_of, mqtt_board, play
 from support.gateway import Scripted, parsed
@@ -169,6 +169,19 @@ def test_repeated_foreign_and_damaged_reports_are_not_believed(tiny, sensor, bro
     assert (devices["foreign"].windows, devices["foreign"].problem) == (0, on_sensor.OTHER_MODEL)
     assert (devices["damaged"].windows, status.rejected) == (0, {"undecodable": 3})
     assert devices["units"].state == "sensor_fault" and "m/s" in devices["units"].problem
+
+
+def test_a_round_leaves_out_half_of_the_favoured_windows(tiny, sensor, broker, tmp_path):
+    frames, _ = play(sensor, stream("normal", 60, 10), budget=10**8)
+    with_windows = [frame for frame in frames if decode_report(frame).window][:12]
+    link = broker.listen()
+    with serving(tiny, tmp_path, broker=Broker.from_url(broker.url)) as gateway:
+        for number, frame in enumerate(with_windows):
+            flags = 2 | 4 * (number < 8)
+            link.publish("edgeda/collar/samples", frame[:3] + bytes([flags]) + frame[4:])
+        until(lambda: gateway.status().buffered == 12)
+        gateway.control.adapt_now("collar")
+        assert len(until(lambda: gateway.jobs)[0]["target"]["x"]) == 8
 
 
 def test_a_fall_and_the_stillness_after_it_do_not_pass_for_a_frozen_sensor():

@@ -111,6 +111,8 @@ class OnSensor:
 
         sound = len(x) and not report.faults[-1] and not window_faults(x, manifest.profile)[0]
         offers = [(0, *offers[-1][1:])] if sound else []
+        if sound and report.favoured:
+            device.buffer.favoured.add(device.windows)
         fleet.collector.add(x, offers, predictions, time.time())
         if len(x):
             device.latest = x
