@@ -28,9 +28,9 @@ def gap_seconds(signal: Signal) -> float:
     return max(signal.window / 16, 4) / signal.rate
 
 
-def whole_seconds(*times: float) -> bool:
+def whole_seconds(first: float, second: float = 0.0) -> bool:
     """Whether these may come from a clock that only counts seconds."""
-    return all(time % 1 == 0 for time in times)
+    return first % 1 == 0 and second % 1 == 0
 
 
 class Spans:
@@ -63,7 +63,7 @@ class Spans:
         """The span's rate; `assumed` unless it clearly differs from that."""
         if self._elapsed <= 0 or abs(self.rows / self._elapsed / assumed - 1) <= tolerance:
             return assumed
-        if coarse := whole_seconds(*self._seconds) and len(set(self._seconds)) > 1:
+        if coarse := all(map(whole_seconds, self._seconds)) and len(set(self._seconds)) > 1:
             tolerance += 1 / self._elapsed
         seconds, rows = np.array(self._seconds), np.array(self._rows)
         # Steps that are all whole multiples of the usual one have lost messages in them.
@@ -128,6 +128,11 @@ class Clock:
             return "late"
         self._hole = (0.0, 0.0)
         return "reset"
+
+    def overlaps(self, t: float) -> bool:
+        """Whether a message at `t` would begin before the last one had ended."""
+        allowed = 1.0 if whole_seconds(t, self.last_t) else self.gap
+        return t <= self.last_t or t < self.next_t - allowed
 
     def lost_rows(self, t: float, rate: float, received: int) -> int:
         """How many rows are missing before a message that is not on time, by the clock alone.

@@ -45,11 +45,12 @@ def find_layout(
     if len(units) not in (1, count):
         raise UnitError(f"The data has {count} channels but {len(units)} units.")
     given = list(map(parse_channel, names, units * (count // len(units))))
+    own = signal.units or (None,) * len(signal.channels)
     wanted = [parse_channel(name)[0] for name in signal.channels]
     order = match_channels([name for name, _ in given], wanted)
     factors = []
-    for position, unit in zip(order, signal.units or (None,) * len(order), strict=True):
-        name, sent = given[position]
+    for position, channel, unit in zip(order, signal.channels, own, strict=True):
+        (name, sent), unit = given[position], unit and parse_channel(channel, unit)[1]
         if (factor := unit_factor(sent, unit)) is None:
             raise UnitError(
                 f"{name} is in {sent}, which cannot be converted to the model's {unit}.",

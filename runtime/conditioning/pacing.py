@@ -2,7 +2,7 @@
 
 from edgeda.core.signal import Signal
 from edgeda.firmware_bridge.samples import Samples
-from edgeda.runtime.conditioning.clock import MAX_RATE_ERROR, ON_TIME, ArrivalPace
+from edgeda.runtime.conditioning.clock import MAX_RATE_ERROR, ON_TIME, ArrivalPace, whole_seconds
 from edgeda.runtime.conditioning.resample import MAX_RATIO, MIN_RATIO
 from edgeda.runtime.conditioning.timeline import Timeline
 
@@ -51,7 +51,7 @@ class Pacing:
         timeline = self._timeline
         clock, rate = timeline.clock, timeline.rate
         allowed = clock.gap if numbered else min(clock.gap, 0.49 * clock.last_rows / rate)
-        if not clock.last_t < t <= clock.next_t + allowed:
+        if not clock.last_t < t <= clock.next_t + allowed or whole_seconds(t, clock.last_t):
             return False
         if not numbered:
             clock.lost_rows(t, rate, received)  # none, but it shows how much the clock jitters

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from edgeda.core.signal import Floats, Signal, Times
-from edgeda.runtime.conditioning.clock import Clock
+from edgeda.runtime.conditioning.clock import Clock, whole_seconds
 from edgeda.runtime.conditioning.cut import EndReason, Ledger
 from edgeda.runtime.conditioning.resample import MAX_RATIO
 from edgeda.runtime.conditioning.segment import Segment
@@ -30,6 +30,7 @@ class Timeline:
         "_filled",
         "_hop",
         "_missing",
+        "_phase",
         "_rows_then",
         "_short",
         "_signal",
@@ -43,17 +44,21 @@ class Timeline:
     def __init__(self, signal: Signal, hop: int, ledger: Ledger) -> None:
         self._signal, self._hop, self.ledger = signal, hop, ledger
         self._short = self._missing = self._filled = self._rows_then = self.gaps = 0
-        self._excess = 0.0
+        self._excess = self._phase = 0.0
         self.clock = Clock(signal)
         self.rate = signal.rate
         self.segment: Segment | None = None
 
     def add_even(self, values: Floats, t: float) -> None:
         """Add rows that start at `t` and are evenly spaced."""
-        self.clock.last_t, self.clock.last_rows = t, len(values)
+        clock = self.clock
+        # A stamp of whole seconds only says in which second the rows began.
+        coarse = self.segment and whole_seconds(t, clock.last_t)
+        self._phase = min(max(clock.next_t + self._phase - t, 0.0), 1.0) if coarse else 0.0
+        clock.last_t, clock.last_rows = t, len(values)
         for start, stop, valid in _runs(values):
             if valid:
-                self._extend(values[start:stop], None, t + stop / self.rate)
+                self._extend(values[start:stop], None, t + self._phase + stop / self.rate)
             else:
                 self._skip_invalid(stop - start)
         self.clock.next_t = t + len(values) / self.rate
@@ -119,7 +124,7 @@ class Timeline:
         if (segment := self.segment) is None:
             return
         if segment.drain():
-            segment.cut(self.ledger, self.clock.next_t)
+            segment.cut(self.ledger, self.clock.next_t + self._phase)
         if segment.windows > segment.reported:
             segment.reported = segment.windows
             self.ledger.end(reason)

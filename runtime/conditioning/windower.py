@@ -113,7 +113,10 @@ class Windower:
             follows = arrived < self._silent_at
         else:
             on_time = abs(t - clock.next_t) * rate < ON_TIME * clock.last_rows
-            follows = on_time or self._pacing.jitters(t, seq is not None, self.received)
+            follows = on_time or (
+                arrived < self._silent_at
+                and self._pacing.jitters(t, seq is not None, self.received)
+            )
         if not (follows and segment):
             return self._push_with_care(samples, arrived) if rows else None
 
@@ -162,17 +165,24 @@ class Windower:
     def _push_with_care(self, samples: Samples, arrived: float) -> Cut | None:
         if samples.restart:
             self._start_afresh("reset")
-        order, seq = self._order, samples.seq
+        t, seq, silent = samples.t, samples.seq, not arrived < self._silent_at < inf
         # Under a clock of whole seconds, one row may well equal another.
-        stamped = samples.t is not None and not (len(samples.values) == 1 and samples.t % 1 == 0)
-        if seq is not None or stamped:
-            mark = fingerprint(samples, samples.values.tobytes())
-            if order.has_seen(mark):
-                self._ledger.drop("duplicate", len(samples.values))
-                if self._repeats.same_message(mark) and not arrived < self._silent_at < inf:
-                    self._ledger.frozen = True
-                    return self._ledger.collect()
-                return None
+        stamped = t is not None and not (len(samples.values) == 1 and t % 1 == 0)
+        mark = (
+            fingerprint(samples, samples.values.tobytes()) if seq is not None or stamped else None
+        )
+        if mark is not None and self._order.has_seen(mark):
+            self._ledger.drop("duplicate", len(samples.values))
+            if self._repeats.same_message(mark) and silent:
+                self._ledger.frozen = True
+                return self._ledger.collect()
+            return None
+        if silent and t is not None and self.clocked and self._order.place(seq) != "late":
+            self._pacing.settle(self.received)
+            if self._timeline.clock.overlaps(t):  # a sensor that boots for each burst
+                self._start_afresh("reset")
+        order = self._order
+        if mark is not None:
             order.remember(mark)
         if arrived >= self._silent_at and not self.clocked and not order.held:
             self._fall_silent()

@@ -147,7 +147,9 @@ def test_jitter_in_message_times_breaks_nothing():
 @pytest.mark.parametrize("stated", [True, False])
 def test_a_clock_of_whole_seconds_breaks_nothing(stated):
     sent = [msgspec.structs.replace(m, t=m.t // 1) for m in messages(ROWS, 8, stated=stated)]
-    np.testing.assert_array_equal(Stream().push(sent).x, windows(ROWS))
+    stream = Stream().push(sent)
+    np.testing.assert_array_equal(stream.x, windows(ROWS))
+    np.testing.assert_allclose(np.diff(stream.t), 1.28, atol=1e-5)
 
 
 @pytest.mark.parametrize("true_rate", [100.0, 25.0])
@@ -423,3 +425,12 @@ def test_a_message_that_is_resent_at_once_is_not_frozen():
     windower = Windower(SIGNAL)
     cuts = [windower.push(m, m.t) for m in messages(ROWS[:640]) for _ in range(4)]
     assert not any(cut and cut.frozen for cut in cuts)
+
+
+@pytest.mark.parametrize("polled", [False, True])
+@pytest.mark.parametrize("times", [[0.5, 0.5, 0.5], [0.5, 0.503, 0.498], [0.0, 0.0, 0.0]])
+def test_a_sensor_that_boots_for_each_burst_joins_none(times, polled):
+    stream, bursts = Stream(), np.split(ROWS[:900], 3)
+    for hour, (t, rows) in enumerate(zip(times, bursts, strict=True)):
+        stream.push([Samples(rows, t, 50.0)], 3600 * hour).poll(3600 * hour + 60 * polled)
+    np.testing.assert_array_equal(stream.x, windows(*bursts))
