@@ -60,7 +60,11 @@ def replay(
     rows: Annotated[int | None, typer.Option(min=1, max=65535, help="Rows in a message.")] = None,
     repeat: Annotated[int, typer.Option(min=0, help="Times to play it; 0 is for ever.")] = 1,
     start: Annotated[
-        float | None, typer.Option(metavar="T", help="The first row's time.  [default: now]")
+        float | None,
+        typer.Option(
+            metavar="T",
+            help="The first row's time.  [default: so that the replay ends at the present]",
+        ),
     ] = None,
     form: Annotated[str, typer.Option(help="json, int16, float32 or (on serial) lines.")] = "json",
     topic: Annotated[str, typer.Option(metavar="PATTERN")] = "edgeda/{device}/samples",
@@ -87,7 +91,6 @@ def replay(
     names = [name] if devices == 1 else [f"{name}-{n}" for n in range(1, devices + 1)]
     if form == "lines" and rows is None and stretches:
         rows = max(1, int((stretches[0].rate or 0) / 100))
-    start = float(int(time.time())) if start is None else start
     playback = Playback(stretches, names, speed, rows, repeat, start)
     status = _Status()
 

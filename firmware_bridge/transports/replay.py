@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -22,7 +22,8 @@ class Playback:
     """`stretches` are gap-free runs of rows, each with a `rate` or with `times`.
 
     `speed` 0 is as fast as possible, and `repeat` 0 is for ever. `rows` is the size of a message:
-    by default 64, or a tenth of a second if that is more. `start` is the `t` of the first row.
+    by default 64, or a tenth of a second if that is more. `start` is the `t` of the first row:
+    by default now, or so much earlier that a playback that outruns the clock ends at the present.
     """
 
     stretches: Sequence[Samples]
@@ -30,14 +31,14 @@ class Playback:
     speed: float = 1.0
     rows: int | None = None
     repeat: int = 1
-    start: float = field(default_factory=lambda: float(int(time.time())))
+    start: float | None = None
 
     def __post_init__(self) -> None:
         if not any(len(stretch.values) for stretch in self.stretches):
             raise DataError("There is nothing to replay.", "Give a recording that has rows.")
         if not all(stretch.rate or stretch.times is not None for stretch in self.stretches):
             raise DataError("The recording has no clock.", "Give its rate with --rate.")
-        if not (self.speed >= 0 and 0 <= self.start < 1e11):
+        if not (self.speed >= 0 and 0 <= (self.start or 0) < 1e11):
             raise UsageError("Speed and start time cannot be negative.", "Check the flags.")
 
     def __iter__(self) -> Iterator[tuple[float, str, Samples]]:
@@ -54,25 +55,46 @@ class Playback:
             elapsed += duration
 
     def _messages(self) -> Iterator[tuple[Samples, float, float]]:
-        end, own_end = self.start, None
-        for _ in range(self.repeat) if self.repeat else itertools.count():
+        end = self._default_start() if self.start is None else self.start
+        for number, (stretch, hole) in enumerate(self._with_holes(self.repeat)):
+            (own_start, rate), count = _start_and_rate(stretch), len(stretch.values)
+            start, rows = end + hole, self.rows or max(64, int(rate / 10))
+            for first in range(0, count, rows):
+                part = replace(stretch, values=stretch.values[first : first + rows])
+                part.t = start + first / rate
+                part.burst = None if stretch.burst is None else number
+                if stretch.times is not None:
+                    part.times = stretch.times[first : first + rows] - own_start + start
+                    part.t = float(part.times[0])
+                yield part, 0 if first else min(hole, _LONGEST_WAIT), len(part.values) / rate
+            end = start + count / rate
+
+    def _with_holes(self, repeat: int) -> Iterator[tuple[Samples, float]]:
+        """Each stretch, and the seconds between it and the one before."""
+        own_end = None
+        for _ in range(repeat) if repeat else itertools.count():
             for stretch in self.stretches:
-                if not (count := len(stretch.values)):
-                    continue
-                own_start, rate = _start_and_rate(stretch)
-                # Stretches of different recordings are set well apart, so no window joins them.
-                hole = 0.0 if own_end is None else own_start - own_end
-                if own_end is not None and hole < 2 / rate:
-                    hole = max(10.0, 256 / rate)
-                start, rows = end + hole, self.rows or max(64, int(rate / 10))
-                for first in range(0, count, rows):
-                    part = replace(stretch, values=stretch.values[first : first + rows])
-                    part.t = start + first / rate
-                    if stretch.times is not None:
-                        part.times = stretch.times[first : first + rows] - own_start + start
-                        part.t = float(part.times[0])
-                    yield part, 0 if first else min(hole, _LONGEST_WAIT), len(part.values) / rate
-                end, own_end = start + count / rate, own_start + count / rate
+                if count := len(stretch.values):
+                    own_start, rate = _start_and_rate(stretch)
+                    hole = 0.0 if own_end is None else own_start - own_end
+                    # Stretches of different recordings are set well apart, so no window joins them.
+                    if own_end is not None and hole < 2 / rate:
+                        hole = max(10.0, 256 / rate)
+                    yield stretch, hole
+                    own_end = own_start + count / rate
+
+    def _default_start(self) -> float:
+        def gain(repeat: int) -> float:
+            """How far `t` gets ahead of the clock."""
+            ahead = 0.0
+            for stretch, hole in self._with_holes(repeat):
+                seconds = len(stretch.values) / _start_and_rate(stretch)[1]
+                waited = (min(hole, _LONGEST_WAIT) + seconds) / (self.speed or math.inf)
+                ahead += hole + seconds - waited
+            return ahead
+
+        ahead = gain(1) + (self.repeat - 1) * (gain(2) - gain(1)) if self.repeat else 0.0
+        return float(max(0, int(time.time() - max(0.0, ahead))))
 
 
 def _start_and_rate(stretch: Samples) -> tuple[float, float]:

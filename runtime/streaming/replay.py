@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from edgeda.core.errors import TransportError, UsageError
 from edgeda.firmware_bridge.encoders import encoder
 from edgeda.firmware_bridge.files import ReadOptions, read_recordings
@@ -53,12 +55,17 @@ def read_stretches(path: Path, options: ReadOptions | None = None) -> list[Sampl
 
 
 def stretches_of(windows: Windows) -> list[Samples]:
-    """Each window as a stretch of its own."""
+    """Each window as a stretch of its own. Those with time between them are bursts."""
     signal = windows.signal
-    return [
+    stretches = [
         Samples(window.T, rate=signal.rate, channels=signal.channels, units=signal.units)
         for window in windows.x
     ]
+    if windows.t is not None and len(stretches) > 1:
+        bursts = np.median(np.diff(windows.t)) > (signal.window + 1) / signal.rate
+        for number, (stretch, t) in enumerate(zip(stretches, windows.t.tolist(), strict=True)):
+            stretch.t, stretch.burst = t, number if bursts else None
+    return stretches
 
 
 def play_to_mqtt(

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -17,7 +18,7 @@ from edgeda.firmware_bridge.transports.replay import ReplayTransport
 from edgeda.firmware_bridge.transports.serial import SerialTransport
 from edgeda.runtime.data import load_windows, save_windows
 from edgeda.runtime.streaming.recorder import Recorder
-from edgeda.runtime.streaming.replay import Playback
+from edgeda.runtime.streaming.replay import Playback, read_stretches
 from support import forms, signals
 from support.broker import until
 from support.streams import Reader, rows_of
@@ -175,3 +176,20 @@ def test_repeats_and_disorder_do_not_reach_the_file_and_no_file_is_replaced(tmp_
     first = record([*sent[:3], sent[2], sent[4], sent[3], *sent[5:]], tmp_path)
     assert record(sent, tmp_path) != first
     np.testing.assert_array_equal(read_recordings(first)[0].values, ROWS)
+
+
+@pytest.mark.parametrize(("speed", "repeat"), [(0, 1), (0, 3), (100, 2), (1, 1)])
+def test_a_finite_playback_ends_at_the_present(speed, repeat):
+    takes = [Samples(np.ones((500, 3), np.float32), t, 50.0) for t in (0.0, 86_400.0)]
+    began = time.time()
+    *_, (due, _, last) = Playback(takes, speed=speed, repeat=repeat)
+    assert began - 1.01 < last.t + len(last.values) / 50 - due < time.time() + 0.01
+
+
+def test_stored_bursts_keep_their_times_and_go_as_bursts(tmp_path):
+    t, x = [0.0, 600.0, 660.0], np.random.default_rng(0).normal(size=(3, 1, 2560))
+    np.savez(tmp_path / "life.npz", x=x.astype(np.float16), t=t, rate=25_600, channels=["vib"])
+    playback = Playback(read_stretches(tmp_path / "life.npz"), speed=0, repeat=2, start=1000.0)
+    sent = [samples for _, _, samples in playback]
+    assert [samples.burst for samples in sent] == list(range(6))
+    assert [samples.t for samples in sent[:3]] == pytest.approx([1000, 1600, 1660])
