@@ -1,4 +1,4 @@
-"""Which fields and columns are clocks, and in what unit they count."""
+"""Which fields and columns are clocks, in what unit they count, and which state a rate."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,13 @@ from edgeda.core.units import canonical_unit, quantity
 TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
 
 _CLOCK = re.compile(r"t|ts|times?|time_?stamps?|uptime|(seconds_)?elapsed|ms|millis|micros")
+# These match a name in lower case, without separators.
+_RATE = re.compile(
+    r"(fs|sr|sps|odr|(sampl(e|ing)|data|output(data)?)?(rate|freq(uency)?)|(output)?(?=k?hz)"
+    r"|samples?pers(ec(ond)?)?)(k?hz)?"
+)
+_INTERVAL = re.compile(r"(?:sampl(?:e|ing))?(?:interval|period|dt)([mun]?s)")
+_HERTZ = re.compile(r"(\d+\.?\d*) ?(k?hz)?")
 _SECONDS_1998_TO_2096 = (0.9e9, 4e9)
 
 
@@ -54,3 +61,27 @@ def ticks_a_second(heading: str, readings: Sequence[float]) -> float:
     # Whole numbers since boot are millis(). One alone may be a round number of seconds.
     whole = all(float(reading).is_integer() for reading in readings)
     return 1e3 if whole and (len(readings) > 1 or heading.lower() in ("ts", "timestamp")) else 1.0
+
+
+@lru_cache(maxsize=1024)
+def states_rate(name: str) -> bool:
+    """Whether a name such as `fs`, `odr`, `sampleRate` or `interval_ms` gives the rate."""
+    return bool(_RATE.fullmatch(_letters(name)) or _INTERVAL.fullmatch(_letters(name)))
+
+
+def stated_rate(name: str, value: object) -> float | None:
+    """The rate in Hz that such a field gives, as a number or as text like `800Hz`, if it can be."""
+    name = _letters(name)
+    kilo = name.endswith("khz")
+    if isinstance(value, str) and (hertz := _HERTZ.fullmatch(value[:32].strip().lower())):
+        value, kilo = float(hertz[1]), kilo or hertz[2] == "khz"
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 1e-9 < value < 1e15:
+        return None
+    interval = _INTERVAL.fullmatch(name)
+    rate = TICKS_A_SECOND[interval[1]] / value if interval else value * (1000 if kilo else 1)
+    return float(f"{rate:.6g}") if 1e-6 <= rate <= 1e7 else None
+
+
+@lru_cache(maxsize=1024)
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())

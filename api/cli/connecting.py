@@ -74,6 +74,12 @@ def make_format(
         typer.Option(metavar="NAMES", help="Names for unnamed values, as in t_ms,az,ay,ax."),
     ] = None,
     units: Units = None,
+    scale: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FACTOR", help="What a raw count is worth: 1/16384, or acc=1/16384,gyro=1/131."
+        ),
+    ] = None,
     field: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=PATH", help="Where a part of other JSON is. Repeatable."),
@@ -87,7 +93,9 @@ def make_format(
         if not (name and path):
             raise UsageError(f"--field {entry} is not NAME=PATH.", "For example: acc_x=imu.ax")
         fields[name] = path
-    return StreamFormat(rate, split_commas(channels), split_commas(units), fields)
+    return StreamFormat(
+        rate, split_commas(channels), split_commas(units), fields, split_commas(scale)
+    )
 
 
 # For commands with a keyword parameter `broker: Broker`, and `stream: StreamFormat`.

@@ -3,13 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from edgeda.core.errors import DecodeError, UsageError
 from edgeda.firmware_bridge.clocks import is_clock
 from edgeda.firmware_bridge.decoders.arrays import from_rows
-from edgeda.firmware_bridge.decoders.named import HEADER_KEYS, assemble, header_of, set_clock
-from edgeda.firmware_bridge.decoders.native import Header
+from edgeda.firmware_bridge.decoders.named import HEADER_KEYS, assemble, described, set_clock
 from edgeda.firmware_bridge.samples import Samples
 
 
@@ -39,13 +36,13 @@ class FieldMapping:
             return None
         if missing:
             raise DecodeError(f"The message has nothing at {'.'.join(self._paths[missing[0]])}.")
-        clock = self._clock if self._clock in fields else None
+        header = {key: fields[key] for key in HEADER_KEYS if key in fields}
         if self._channels:
-            return assemble(fields, self._channels, clock)
-        header = msgspec.convert(header_of(fields), Header, strict=False)
-        samples = header.describe(from_rows(fields["values"], None))
-        if clock is not None:
-            set_clock(samples, clock, fields[clock])
+            samples = assemble([fields[name] for name in self._channels], self._channels, header)
+        else:
+            samples = described(header).describe(from_rows(fields["values"], None))
+        if self._clock in fields:
+            set_clock(samples, self._clock, fields[self._clock])
         return samples
 
 

@@ -1,6 +1,7 @@
 """SenML packs (RFC 8428): one number a record, joined into rows by time."""
 
 import re
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -8,14 +9,20 @@ import numpy as np
 
 from edgeda.core.errors import DecodeError
 from edgeda.firmware_bridge.decoders.arrays import Name, Time, check_size, narrow
+from edgeda.firmware_bridge.decoders.limits import MAX_CHANNELS, MAX_NAME
+from edgeda.firmware_bridge.decoders.named import axes_among, sensor_in
+from edgeda.firmware_bridge.decoders.parts import axes_in
+from edgeda.firmware_bridge.joining import Series, join_sensors
 from edgeda.firmware_bridge.samples import Samples
 
-_CBOR_LABELS = {-5: "bv", -4: "bu", -3: "bt", -2: "bn", 0: "n", 1: "u", 2: "v", 6: "t"}
-_KEYS = {*_CBOR_LABELS, "bn", "n", "v"}
+_CBOR_LABELS = {-5: "bv", -4: "bu", -3: "bt", -2: "bn", -1: "bver", 0: "n", 1: "u", 2: "v", 6: "t"}
+_KEYS = {*_CBOR_LABELS, "bn", "bt", "bu", "bv", "bver", "n", "v"}
 _ABSOLUTE = 2.0**28
 _PLACES = ("lat", "lon")
 # A full name is the sensor's address and then the channel, which may be `acc/x`.
 _NAME = re.compile(r"(?:(.*?)[:/])??([^:/]*[:/][xyz]|[^:/]*)", re.IGNORECASE | re.DOTALL)
+_SENSOR_AXIS = re.compile(r"(?:(.*)[:/])?([^:/]{3,}?)(?:/\d)?[:/._-]([xyz]|570[234])", re.I | re.S)
+_LWM2M = {"3313": "acc", "3334": "gyro", "3314": "mag", "5702": "x", "5703": "y", "5704": "z"}
 
 
 class _Record(msgspec.Struct):
@@ -30,7 +37,11 @@ class _Record(msgspec.Struct):
 
 
 def is_senml(pack: list[Any]) -> bool:
-    return bool(pack) and isinstance(pack[0], dict) and not _KEYS.isdisjoint(pack[0])
+    """A list of samples may count them under `n`, but has axes beside that."""
+    first = pack[0] if pack and isinstance(pack[0], dict) else {}
+    return not _KEYS.isdisjoint(first) and not axes_among(
+        str(key)[:MAX_NAME] for key in islice(first, MAX_CHANNELS)
+    )
 
 
 def decode_senml(pack: list[Any]) -> list[Samples]:
@@ -66,6 +77,10 @@ def decode_senml(pack: list[Any]) -> list[Samples]:
 
 
 def _split_name(base: str, name: str) -> tuple[str | None, str]:
+    if match := _SENSOR_AXIS.fullmatch(base + name):
+        device, sensor, axis = match.groups("")
+        if sensor := _LWM2M.get(sensor) or sensor_in(sensor):
+            return device or None, f"{sensor}_{_LWM2M.get(axis, axis)}"
     if base and name and not base.endswith(("_", ".", "-")):
         device, channel = base.rstrip(":/"), name
     else:
@@ -79,18 +94,24 @@ def _join(
 ) -> Samples:
     # A battery level sent once beside fifty rows of motion is no channel.
     most = max(len(values) for values, _ in channels.values())
-    channels = {name: entry for name, entry in channels.items() if 2 * len(entry[0]) > most}
-    times = sorted({time for values, _ in channels.values() for time in values})
-    check_size(len(times), len(channels))
-    rows = [[values.get(time, np.nan) for values, _ in channels.values()] for time in times]
-    samples = Samples(
-        narrow(np.array(rows)),
-        channels=tuple(channels),
-        units=tuple(unit for _, unit in channels.values()),
-        device=device,
+    series = [
+        Series(
+            np.array(own := sorted(values)),
+            narrow(np.array([[values[t]] for t in own])),
+            (name,),
+            (unit,),
+        )
+        for name, (values, unit) in channels.items()
+        if 2 * len(values) > most or axes_in((name,))
+    ]
+    check_size(most, len(series))
+    clock = max(series, key=lambda part: len(part.times)).times
+    times, values, names, units = join_sensors(
+        [Series(clock, np.empty((len(clock), 0), np.float32), (), ()), *series]
     )
+    samples = Samples(values, channels=names, units=units, device=device)
     if times[0] >= _ABSOLUTE:
-        samples.t, samples.times = times[0], np.array(times)
+        samples.t, samples.times = float(times[0]), times
     elif len(times) > 1 and times[-1] - times[0] > 1e-7 * len(times):
         # Relative times count from the moment of sending, so they give only the rate.
         samples.rate = float(f"{(len(times) - 1) / (times[-1] - times[0]):.6g}")

@@ -1,14 +1,15 @@
 """Samples from the devices that publish to an MQTT broker."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
+from typing import NamedTuple
 
 from edgeda.core.errors import DecodeError
-from edgeda.firmware_bridge.batch import Batch, Reason, Rejected
+from edgeda.firmware_bridge.batch import Batch, Rejected
 from edgeda.firmware_bridge.decoders.limits import MAX_NAME
-from edgeda.firmware_bridge.decoders.message import TOO_LARGE, decode_message
+from edgeda.firmware_bridge.decoders.message import TOO_LARGE, parse_message, sender_of
+from edgeda.firmware_bridge.decoders.parts import DeviceParts
 from edgeda.firmware_bridge.decoders.reports import STARTS, decode_report
 from edgeda.firmware_bridge.decoders.stream_format import AS_SENT, StreamFormat
 from edgeda.firmware_bridge.transports.base import log
@@ -19,6 +20,7 @@ from edgeda.firmware_bridge.transports.mqtt_link import Message
 from edgeda.firmware_bridge.transports.mqtt_session import KeptSession
 from edgeda.firmware_bridge.transports.topics import (
     DEFAULT_TOPICS,
+    Part,
     TopicPattern,
     device_id,
     filters_matching,
@@ -31,6 +33,16 @@ CLASH = (
 )
 
 _REMEMBERED_TOPICS = 16384
+_RETAINED = "A retained message is not new data."
+_device_id = lru_cache(maxsize=4096)(device_id)
+
+
+class _Route(NamedTuple):
+    """`device` is `fixed` if the pattern has a place for it; else a message may name another."""
+
+    device: str
+    fixed: bool
+    part: Part | None
 
 
 class MqttTransport:
@@ -49,15 +61,13 @@ class MqttTransport:
         session: KeptSession | None = None,
         status_topic: str | None = None,
         other: Mapping[str, Callable[[Message], object]] | None = None,
-        client_id: str | None = None,
     ) -> None:
-        if client_id:
-            session = KeptSession(Path(tempfile.gettempdir()) / f"{client_id}.json", client_id)
         self.name = broker.url
         self._stream = stream
         self._patterns = [TopicPattern(topic) for topic in topics]
         self._other = {TopicPattern(topic): call for topic, call in (other or {}).items()}
-        self._devices: dict[str, str] = {}
+        self._routes: dict[str, _Route] = {}
+        self._parts = DeviceParts()
         filters = without_overlap(pattern.filter for pattern in (*self._patterns, *self._other))
         self._filters = [TopicPattern(topic) for topic in filters]
         self._session, self._clash_said = session, False
@@ -88,33 +98,46 @@ class MqttTransport:
     def read(self) -> Batch:
         batch, messages = Batch(), self.client.receive()
         for message in messages:
-            topic, payload = message.topic, message.payload
-            device = self._devices.get(topic)
-            try:
-                if device is None and (device := self._route(message, batch)) is None:
-                    continue
-                if payload is None:
-                    _reject(batch, device, topic, "too large", TOO_LARGE)
-                elif message.retained:
-                    _reject(batch, device, topic, "retained", "A retained message is not new data.")
-                elif payload.startswith(STARTS):
-                    batch.reports.append(decode_report(payload, device or _named_after(topic)))
-                else:
-                    for samples in decode_message(payload, self._stream):
-                        samples.device = device or _named_after(topic, samples.device)
-                        batch.samples.append(samples)
-            except DecodeError as error:
-                if payload != CHECK_PAYLOAD:
-                    _reject(batch, device, topic, "undecodable", str(error))
+            route = self._routes.get(message.topic) or self._route(message, batch)
+            if route is None:
+                continue
+            if (payload := message.payload) is None:
+                batch.rejected.append(Rejected(route.device, "too large", TOO_LARGE))
+            elif message.retained:
+                batch.rejected.append(Rejected(route.device, "retained", _RETAINED))
+            elif payload != CHECK_PAYLOAD:
+                try:
+                    self._decode(payload, route, batch)
+                except DecodeError as error:
+                    own = None if route.fixed else sender_of(payload)
+                    sender = _device_id(own) if own else route.device
+                    batch.rejected.append(Rejected(sender, "undecodable", str(error)))
+        for samples in self._parts.due():
+            with suppress(DecodeError):  # the device's next message will say the same
+                batch.samples.append(self._stream.complete(samples))
         if self._access and self._access.tend(len(messages)):
-            self._devices.clear()
+            self._routes.clear()
         if self._session and self._session.renamed and not self._clash_said:
             self._clash_said = True
             log.warning("%s", CLASH)
         return batch
 
-    def _route(self, message: Message, batch: Batch) -> str | None:
-        """The device that the topic names ("" for none), or None if it carries no samples."""
+    def _decode(self, payload: bytes, route: _Route, batch: Batch) -> None:
+        if payload.startswith(STARTS):
+            batch.reports.append(decode_report(payload, route.device))
+            return
+        stream, (device, fixed, part) = self._stream, route
+        for samples in parse_message(payload, stream):
+            samples.device = device if fixed or not samples.device else _device_id(samples.device)
+            if part and not stream.channels:
+                if part.axis and len(samples.values) == 1 and samples.channels is None:
+                    samples.values = samples.values.T  # a short bare list is not one row here
+                samples.channels = part.channels(samples.values.shape[1], samples.channels)
+            for whole in self._parts.push(samples, part is not None):
+                batch.samples.append(stream.complete(whole))
+
+    def _route(self, message: Message, batch: Batch) -> _Route | None:
+        """None if the topic carries no samples."""
         topic = message.topic
         stray = all(pattern.match(topic) is None for pattern in self._filters)
         if stray or self.client.unknown_subscriptions:
@@ -127,14 +150,22 @@ class MqttTransport:
                 return None
         for pattern in self._patterns:
             if (name := pattern.match(topic)) is not None:
-                device = device_id(name)
-                if len(self._devices) >= _REMEMBERED_TOPICS:
-                    self._devices.clear()
+                part = pattern.part_in(topic)
+                levels = topic.split("/")
+                levels = (levels[: -part.levels] if part and part.axis else None) or levels
+                try:
+                    route = _Route(device_id(name or ".".join(levels)), bool(name), part)
+                except DecodeError as error:
+                    batch.rejected.append(Rejected(_cut_short(topic), "undecodable", str(error)))
+                    return None
+                if len(self._routes) >= _REMEMBERED_TOPICS:
+                    self._routes.clear()
                 if len(topic) < 512:
-                    self._devices[topic] = device
-                return device
+                    self._routes[topic] = route
+                return route
         if stray:
-            _reject(batch, None, topic, "topic", f"No topic pattern matches {topic[:80]!a}.")
+            detail = f"No topic pattern matches {topic[:80]!a}."
+            batch.rejected.append(Rejected(_cut_short(topic), "topic", detail))
         return None
 
     def _unsubscribe_others(self, topic: str) -> None:
@@ -145,10 +176,5 @@ class MqttTransport:
             self.client.unsubscribe(filters)
 
 
-def _reject(batch: Batch, device: str | None, topic: str, reason: Reason, detail: str) -> None:
-    batch.rejected.append(Rejected(device or _named_after(topic[:MAX_NAME]), reason, detail))
-
-
-@lru_cache(maxsize=4096)
-def _named_after(topic: str, own_name: str | None = None) -> str:
-    return device_id(own_name or topic.replace("/", "."))
+def _cut_short(topic: str) -> str:
+    return device_id(topic.replace("/", ".")[:MAX_NAME])

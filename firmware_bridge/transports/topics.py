@@ -3,15 +3,31 @@
 import itertools
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 from urllib.parse import quote
 
+from edgeda.core.channels import AXES, parse_channel, sensor_named, split_axis
 from edgeda.core.errors import DecodeError, UsageError
 from edgeda.firmware_bridge.decoders.limits import MAX_NAME
+from edgeda.firmware_bridge.decoders.named import of_sensor, sensor_in
 
 SAMPLES_TOPIC = "edgeda/{device}/samples"
 DEFAULT_TOPICS = (SAMPLES_TOPIC, "sensor-logger")
 _DEVICE = "{device}"
 _USUAL_LEVELS = 7
+
+
+class Part(NamedTuple):
+    """What the last `levels` of a topic say of the values in its messages."""
+
+    sensor: str
+    axis: str | None
+    levels: int
+
+    def channels(self, width: int, own: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if own is None and width == (1 if self.axis else len(AXES)):
+            own = (self.axis,) if self.axis else AXES
+        return of_sensor(self.sensor, own) if own and self.sensor else own
 
 
 class TopicPattern:
@@ -29,6 +45,7 @@ class TopicPattern:
                 f"The topic pattern {pattern!r} is not valid.",
                 "{device}, + and a final # each fill a whole level, as in plant/+/{device}/imu.",
             )
+        self._levels = levels
         self.filter = pattern.replace(_DEVICE, "+")
         parts = {_DEVICE: "/([^/]+)", "+": "/[^/]*", "#": "(?:/.*)?"}
         self._regex = re.compile("".join(parts.get(x, "/" + re.escape(x)) for x in levels), re.S)
@@ -37,6 +54,17 @@ class TopicPattern:
         """The device's id, "" if the pattern has no place for one, or None if it is no match."""
         match = self._regex.fullmatch("/" + topic)
         return ".".join(match.groups()) if match else None
+
+    def part_in(self, topic: str) -> Part | None:
+        """The sensor or axis with which a topic ends, as in `pump/accel/x` or `pump/gyro`."""
+        pairs = itertools.zip_longest(topic.split("/"), self._levels)
+        *_, above, last = ("", "", *("" if own == _DEVICE else level or "" for level, own in pairs))
+        sensor, axis = split_axis(parse_channel(last[:MAX_NAME])[0])
+        if axis and not sensor and (named := sensor_in(above[:MAX_NAME])):
+            return Part(named, axis, 2)
+        if axis and (not sensor or sensor_named(sensor)):
+            return Part(sensor, axis, 1)
+        return Part(named, None, 1) if (named := sensor_in(last[:MAX_NAME])) else None
 
 
 def without_overlap(filters: Iterable[str]) -> list[str]:
