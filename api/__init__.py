@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from edgeda.runtime.prediction import evaluate, predict
     from edgeda.runtime.windows import LabeledWindows, Windows
     from edgeda.toolkit.adaptation.models import adapt
+    from edgeda.toolkit.backtest.history import backtest
     from edgeda.toolkit.exporting import export_run
     from edgeda.toolkit.training import train
 
@@ -40,6 +41,7 @@ _HOMES = {
     "Windows": "runtime.windows",
     "adapt": "toolkit.adaptation.models",
     "compare": "runtime.comparison",
+    "backtest": "toolkit.backtest.history",
     "evaluate": "runtime.prediction",
     "export_c": "export.c",
     "export_run": "toolkit.exporting",
@@ -58,6 +60,7 @@ __all__ = [
     "Windows",
     "__version__",
     "adapt",
+    "backtest",
     "compare",
     "evaluate",
     "export_c",
@@ -74,7 +77,7 @@ def __getattr__(name: str) -> object:
         return import_module("importlib.metadata").version("edgeda")
     if name not in _HOMES:
         raise AttributeError(f"module 'edgeda' has no attribute {name!r}")
-    if _HOMES[name].startswith(("toolkit", "export")):
+    if _HOMES[name].startswith(("toolkit", "export")) and name != "backtest":
         from edgeda.core.errors import require_extra
 
         require_extra("train", "torch", "onnx", "safetensors", "scipy")

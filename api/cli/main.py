@@ -11,6 +11,7 @@ import typer
 
 from edgeda.cli import (
     adapting,
+    backtesting,
     benching,
     demo,
     exporting,
@@ -39,6 +40,7 @@ app.command()(exporting.export)
 app.command()(adapting.adapt)
 app.command()(predicting.predict)
 app.command()(predicting.evaluate)
+app.command()(backtesting.backtest)
 app.command()(serving.serve)
 app.command()(operating.status)
 app.command()(operating.label)
