@@ -7,13 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from edgeda.core.errors import DataError
+from edgeda.firmware_bridge.files import Recordings
 from edgeda.firmware_bridge.files.labelling import UNLABELED_FOLDERS
-from edgeda.runtime.data import ReadOptions, load_labeled, load_windows
+from edgeda.firmware_bridge.files.layout_guess import guess_layout
+from edgeda.runtime.data import NoLabelsError, ReadOptions, load_labeled, load_windows
 from edgeda.runtime.data.stored import stored_files
 from edgeda.runtime.model_folder.manifest import normal_class
 from edgeda.runtime.windows import LabeledWindows
 
 _SOURCES = ("source", "labelled", "labeled", "train", "training", "train.npz")
+_MONITOR = (
+    " They have no labels but normal, so they are taken for a healthy machine and train a monitor."
+)
 
 _TEMPLATE = """\
 # Each table holds the defaults of one command, with keys named as its flags. Flags override them,
@@ -60,18 +65,28 @@ def draft_config(
     options = options or ReadOptions()
     source = _child(data, _SOURCES) or data
     target = target or _child(data, UNLABELED_FOLDERS)
-    labeled = load_labeled(source, window=window, options=options)
-    signal = labeled.windows.signal
-    if len(np.unique(labeled.y)) < 2:
-        raise DataError(
-            f"{source} has only one class, {labeled.classes[labeled.y[0]]}.",
-            "Record at least two, in a `label` column or a folder each.",
-        )
-    if target:
-        load_windows(target, signal, options=options)
+    notes = []
+    if not stored_files(source):
+        options, notes = _proposed(source, options)
+    try:
+        labeled = load_labeled(source, window=window, options=options)
+    except NoLabelsError:
+        windows = load_windows(source, window=window, options=options)
+        labeled = LabeledWindows(windows, np.zeros(len(windows), np.int64), ("normal",))
+    signal, present = labeled.windows.signal, [labeled.classes[y] for y in np.unique(labeled.y)]
+    if monitor := len(present) < 2:
+        if normal_class(tuple(present)) is None:
+            raise DataError(
+                f"{source} has only one class, {present[0]}.",
+                "Record at least two, in a `label` column or a folder each. If it is a healthy "
+                f"machine, pass --rename-class {present[0]}=normal.",
+            )
+        target = None  # a monitor has no network to adapt
+    elif target:
+        load_windows(target, signal, options=options, limit=1)
     # Stored windows have their length and rate already.
     fixed = "# " if stored_files(source) and window is None else ""
-    found = _describe(labeled)
+    found = [*_describe(labeled, monitor), *notes]
     text = _TEMPLATE.format(
         found="\n".join(f"# {printable(line)}" for line in found),
         source=_toml(source.as_posix()),
@@ -82,7 +97,29 @@ def draft_config(
         first_class=_toml(normal_class(labeled.classes) or labeled.classes[0]),
         channels=printable(", ".join(signal.channels)),
     )
-    return text, found[0]
+    return text, printable(" ".join([found[0], *notes]))
+
+
+def _proposed(source: Path, options: ReadOptions) -> tuple[ReadOptions, list[str]]:
+    """With a layout, if the paths seem to name people; and what else was found in the folder."""
+    if not (options.layout or options.labels_from):
+        recordings = Recordings(
+            source, dataclasses.replace(options, labels_from="column"), labelled=True
+        )
+        paths = [entry.path for entry in recordings.entries]
+        layout = guess_layout(paths, labelled=bool(next(recordings.heads()).classes))
+    else:
+        recordings, layout = Recordings(source, options, labelled=True), None
+    entries, notes = recordings.entries, []
+    if layout:
+        notes.append(f"The layout {layout} is a guess: check its classes and domains.")
+    if joined := sum(len(entry.sources) > 1 for entry in entries):
+        notes.append(f"In {joined:,} recordings, a file for each sensor is joined.")
+    if tracked := sum(entry.label_file is not None for entry in entries):
+        notes.append(f"{tracked:,} recordings are labelled by intervals in a side file.")
+    if entries[0].start is not None:
+        notes.append("The files are named by their time, and are read as one life.")
+    return dataclasses.replace(options, layout=layout or options.layout), notes
 
 
 def _child(folder: Path, names: tuple[str, ...]) -> Path | None:
@@ -90,15 +127,18 @@ def _child(folder: Path, names: tuple[str, ...]) -> Path | None:
     return next((children[name] for name in names if name in children), None)
 
 
-def _describe(labeled: LabeledWindows) -> list[str]:
+def _describe(labeled: LabeledWindows, monitor: bool) -> list[str]:
     signal = labeled.windows.signal
     counts = np.bincount(labeled.y, minlength=len(labeled.classes))
     units = signal.units or (None,) * len(signal.channels)
     channels = [f"{c} ({u})" if u else c for c, u in zip(signal.channels, units, strict=True)]
+    domains = [] if labeled.windows.domain is None else np.unique(labeled.windows.domain).tolist()
+    what = "windows" if monitor else f"labelled windows of {len(labeled.classes)} classes"
     return [
-        f"{len(labeled):,} labelled windows of {len(labeled.classes)} classes, "
-        f"{len(channels)} channel{'s' * (len(channels) > 1)} at {signal.rate:g} Hz.",
+        f"{len(labeled):,} {what}, {len(channels)} channel{'s' * (len(channels) > 1)} at "
+        f"{signal.rate:g} Hz." + _MONITOR * monitor,
         f"Channels: {', '.join(channels)}",
+        *[f"Domains: {', '.join(domains[:40])}"] * bool(domains),
         *(f"  {name}: {count:,}" for name, count in zip(labeled.classes, counts, strict=True)),
     ]
 

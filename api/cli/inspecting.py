@@ -47,7 +47,8 @@ def inspect(
 @reads_data
 def init(
     data: Annotated[
-        Path | None, typer.Argument(help="Labelled recordings. [default: data, recordings or .]")
+        Path | None,
+        typer.Argument(help="Labelled or healthy recordings. [default: data, recordings or .]"),
     ] = None,
     target: Annotated[
         Path | None,

@@ -21,7 +21,7 @@ _READERS = {
     "instruments.read_labview": ".lvm",
     "instruments.read_tdms": ".tdms",
     "instruments.read_uff": ".uff .unv .uff58",
-    "instruments.read_actigraphy": ".gt3x .cwa .bin",
+    "instruments.read_actigraphy": ".cwa .bin",
 }
 READERS = {suffix: reader for reader, suffixes in _READERS.items() for suffix in suffixes.split()}
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -30,7 +30,8 @@ MAYBE_NOTES = (".txt", ".dat", ".log", ".asc", ".json", ".jsonl", ".ndjson", ".b
 _AS_CSV = "Export it as CSV from {}."
 _REFUSED = {
     ".npz": ("a set of windows", "Give a recording."),
-    ".agd": ("ActiGraph's counts for each epoch", "Give the .gt3x, or ActiLife's raw CSV."),
+    ".agd": ("ActiGraph's counts for each epoch", "In ActiLife, export the raw data to CSV."),
+    ".gt3x": ("an ActiGraph file", "In ActiLife, export the raw data to CSV."),
     ".datx": ("an activPAL file", "In PALanalysis, export the uncompressed accelerometer data."),
     ".mtb": ("an Xsens log", "In MT Manager, export it as text, with SampleTimeFine."),
     ".ximu3": ("an x-IMU3 log", "Convert it to CSV in the x-IMU3 GUI."),
@@ -45,7 +46,7 @@ _REFUSED = {
     ".fit": ("a Garmin FIT file", "Convert it to CSV with FitCSVTool."),
     ".bag": ("a ROS bag", "Save its IMU topic with rostopic echo -p."),
     ".numbers": ("a Numbers spreadsheet", _AS_CSV.format("Numbers")),
-    ".pkl": ("a Python pickle, which is not safe to load", "Save it as Parquet or CSV."),
+    ".pkl": ("a Python pickle", "Save it as Parquet or CSV."),
     ".7z": ("a 7-Zip archive", "Unpack it, and give the folder."),
     ".rar": ("a RAR archive", "Unpack it, and give the folder."),
     ".tar": ("a tar archive", "Unpack it, and give the folder."),
@@ -68,7 +69,7 @@ def refusal(source: Source) -> DataError | None:
         )
     if source.suffix in _REFUSED:
         what, remedy = _REFUSED[source.suffix]
-        return DataError(f"{source.name} is {what}, and cannot be read as a recording.", remedy)
+        return DataError(f"{source.name} is {what}, which is not read as a recording.", remedy)
     return None
 
 

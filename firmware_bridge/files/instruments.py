@@ -127,7 +127,7 @@ def read_tdms(source: Source, options: ReadOptions) -> Iterator[Table]:
 
 
 def read_actigraphy(source: Source, options: ReadOptions) -> Iterator[Table]:
-    """ActiGraph's .gt3x, Axivity's .cwa and GENEActiv's .bin."""
+    """Axivity's .cwa and GENEActiv's .bin."""
     require_extra("files", "actfast")
     import actfast
 

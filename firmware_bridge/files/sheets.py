@@ -52,14 +52,14 @@ def _workbook(source: Source) -> Iterator[Any]:
 
 
 def _holds_numbers(book: Any, name: str) -> bool:
-    rows = book.get_sheet_by_name(name).to_python(nrows=256)
+    rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=256)
     return sum(any(isinstance(cell, int | float) for cell in row) for row in rows) >= _FEWEST_ROWS
 
 
 def _as_csv(source: Source, name: str) -> IO[bytes]:
     text = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
     with _workbook(source) as book:
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         csv.writer(text).writerows(sheet.iter_rows() if sheet.height else ())
     file = text.detach()
     file.seek(0)

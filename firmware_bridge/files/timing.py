@@ -74,7 +74,7 @@ def _ordered(blocks: Iterator[Recording], period: float | None) -> Iterator[Reco
             steps = np.diff(times)
             newest_first = np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0)
         held.append(block)
-        if not last and (newest_first or len(times) < 8 * _LATE_ROWS):
+        if not last and (newest_first or sum(len(b.values) for b in held) < 8 * _LATE_ROWS):
             continue
         block = concatenate(held)
         block = _tidied(block.take(slice(None, None, -1)) if newest_first else block, counts)

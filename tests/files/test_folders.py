@@ -12,19 +12,19 @@ from edgeda.core.errors import DataError
 from edgeda.core.signal import Signal
 from edgeda.firmware_bridge.files import ReadOptions, read_recordings, sources
 from edgeda.runtime.data import load_labeled, load_windows
-from support.file_forms import edge_impulse, save_every_form, sensor_logger, table, write_zip
+from support.file_forms import (
+    edge_impulse,
+    save_every_form,
+    sensor_logger,
+    table,
+    write_files,
+    write_zip,
+)
 from support.signals import samples, write_recording
 
 ACC = samples("normal", 256)
 T = np.arange(256) / 50
 CSV = table(["t", *"xyz"], [T, *ACC.T])
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def write(folder, files):
 def test_labels_from_folders_and_names(tmp_path, names, zipped):
     files = dict.fromkeys(names, CSV) | {"notes.txt": "a b", ".x.csv": "", "tasks.json": "{}"}
     write_zip(tmp_path / "all.zip", files)
-    labeled = load_labeled(tmp_path / "all.zip" if zipped else write(tmp_path / "all", files))
+    labeled = load_labeled(tmp_path / "all.zip" if zipped else write_files(tmp_path / "all", files))
     assert [name.lower() for name in labeled.classes] == ["run", "walk"]
     assert np.bincount(labeled.y).tolist() == [3, 6]
     assert len(set(labeled.windows.recording)) == 3
@@ -57,7 +57,7 @@ def test_a_trailing_comma_is_no_label_column(tmp_path):
 
 
 def test_two_levels_of_folders_need_a_flag(tmp_path):
-    write(tmp_path, {f"{who}/{what}/a.csv": CSV for who in "AB" for what in ("run", "walk")})
+    write_files(tmp_path, {f"{who}/{what}/a.csv": CSV for who in "AB" for what in ("run", "walk")})
     with pytest.raises(DataError, match="--labels-from"):
         load_labeled(tmp_path)
     assert load_labeled(tmp_path, options=ReadOptions(labels_from="folder")).classes[0] == "run"
@@ -81,7 +81,7 @@ def test_sensors_are_joined_and_a_hole_in_one_is_a_gap(tmp_path):
         "Gyroscope.csv": sensor_logger(np.outer(T[kept] + 0.01, [1, 2, 3]), T[kept] + 0.01),
         "Metadata.csv": "version,platform,standardisation\n3,ios,false\n",
     }
-    (recording,) = read_recordings(write(tmp_path, files))
+    (recording,) = read_recordings(write_files(tmp_path, files))
     assert recording.channels[::3] == ("linear_acc_x", "gyro_x")
     np.testing.assert_allclose(recording.values[1:49, 4], 2 * T[1:49], atol=1e-5)
     assert np.isnan(recording.values[60:90, 3:]).all() and "iPhone" in recording.notes[0]
@@ -108,7 +108,9 @@ def test_edge_impulse_labels_include_their_end_index(tmp_path):
         {"path": "training/c.json", "label": {"type": "unlabeled"}},
     ]
     files = {entry["path"]: sample for entry in listed}
-    labeled = load_labeled(write(tmp_path, files | {"info.labels": json.dumps({"files": listed})}))
+    labeled = load_labeled(
+        write_files(tmp_path, files | {"info.labels": json.dumps({"files": listed})})
+    )
     assert (labeled.classes, labeled.y.tolist()) == (("idle", "wave"), [0, 1, 1, 1, 1])
     assert load_labeled(tmp_path / "training").y.tolist() == labeled.y.tolist()
     assert load_labeled(tmp_path / "training" / "a.json").y.tolist() == [0, 1]
@@ -124,7 +126,7 @@ def test_a_target_beside_the_source_is_never_trained_on(tmp_path):
 
 def test_recordings_in_different_units_and_rates_are_pooled(tmp_path):
     fast = table(["t", *"zyx"], [np.arange(128) / 25, *(ACC[::2, ::-1] * 9.80665).T])
-    labeled = load_labeled(write(tmp_path, {"a/1.csv": CSV, "b/1.csv": fast}))
+    labeled = load_labeled(write_files(tmp_path, {"a/1.csv": CSV, "b/1.csv": fast}))
     assert labeled.windows.signal.rate == 50
     np.testing.assert_allclose(labeled.windows.x[0], labeled.windows.x[3], atol=0.15)
 
@@ -144,7 +146,7 @@ def test_bearing_files_need_a_rate_and_a_channel(tmp_path):
 
 @pytest.mark.parametrize("pcm", [np.int16([16384, -32768]), np.uint8([192, 0])])
 def test_wav_full_scale_is_one(tmp_path, pcm):
-    wavfile.write(tmp_path / "a.wav", 20_000, pcm)
+    wavfile.write_files(tmp_path / "a.wav", 20_000, pcm)
     (recording,) = read_recordings(tmp_path / "a.wav")
     assert (recording.rate, recording.values.tolist()) == (20_000, [[0.5], [-1]])
 

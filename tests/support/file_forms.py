@@ -106,3 +106,44 @@ def save_every_form(folder, acc, rate):
     if rate == round(rate):
         wavfile.write(folder / "sound.wav", round(rate), acc)
     return sorted(folder.iterdir())
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+def write_workbook(path, sheets):
+    """The least that makes an xlsx. `sheets` has the rows of each, by name."""
+    schemas = "http://schemas.openxmlformats.org"
+    main, links = (
+        f"{schemas}/spreadsheetml/2006/main",
+        f"{schemas}/officeDocument/2006/relationships",
+    )
+
+    def cell(place, value):
+        if isinstance(value, str):
+            return f'<c r="{place}" t="inlineStr"><is><t>{value}</t></is></c>'
+        return f'<c r="{place}"><v>{value}</v></c>'
+
+    files, listed, linked = {}, "", ""
+    for number, (name, rows) in enumerate(sheets.items(), 1):
+        body = "".join(
+            f'<row r="{r}">{"".join(cell(f"{chr(65 + c)}{r}", v) for c, v in enumerate(row))}</row>'
+            for r, row in enumerate(rows, 1)
+        )
+        target = f"worksheets/sheet{number}.xml"
+        files[f"xl/{target}"] = (
+            f'<worksheet xmlns="{main}"><sheetData>{body}</sheetData></worksheet>'
+        )
+        listed += f'<sheet name="{name}" sheetId="{number}" r:id="r{number}"/>'
+        linked += f'<Relationship Id="r{number}" Type="{links}/worksheet" Target="{target}"/>'
+    relations = f'<Relationships xmlns="{schemas}/package/2006/relationships">{{}}</Relationships>'
+    files["xl/workbook.xml"] = (
+        f'<workbook xmlns="{main}" xmlns:r="{links}"><sheets>{listed}</sheets></workbook>'
+    )
+    files["xl/_rels/workbook.xml.rels"] = relations.format(linked)
+    book = f'<Relationship Id="r" Type="{links}/officeDocument" Target="xl/workbook.xml"/>'
+    write_zip(path, files | {"_rels/.rels": relations.format(book)})
