@@ -6,7 +6,7 @@ from typing import Self
 
 from edgeda.core.channels import class_key
 from edgeda.core.errors import UsageError
-from edgeda.runtime.model_folder.manifest import Manifest
+from edgeda.runtime.model_folder.manifest import Manifest, normal_class
 
 # Classes that say nothing of a machine's condition, and so neither raise nor clear an alarm.
 AT_REST = frozenset({"stopped", "off", "idle"})
@@ -53,6 +53,8 @@ class AlarmRules:
                 f"Choose from: {', '.join(manifest.classes)}.",
             )
         normal, keys = manifest.normal, chosen.keys() & known.keys()
+        if normal is None and inherited:
+            normal = normal_class(manifest.classes)
         if normal is None:
             armed = known.keys() & {class_key(name) for name in inherited}
             others = known.keys() - armed - AT_REST

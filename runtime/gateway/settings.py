@@ -18,7 +18,7 @@ BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**
 GROUP_PREFIX = "group/"
 EVENT_KINDS = (
     *("alarm", "cleared", "acknowledged", "withdrawn", "sensor_fault", "unknown", "drift"),
-    *("promotion", "refusal", "failure", "rollback", "install", "pin", "update"),
+    *("promotion", "refusal", "failure", "rollback", "install", "pin", "update", "forget"),
 )
 
 

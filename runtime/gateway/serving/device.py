@@ -50,8 +50,10 @@ class Device:
         self.published = Published()
         self.buffer = DeviceBuffer()
         self.schedule = Schedule(now)
-        # Inference keeps these: the count of windows, the last one, and why the sensor is at fault.
+        # Inference keeps these: the count of windows, the latest run of flagged ones, the last
+        # one, and why the sensor is at fault.
         self.windows = 0
+        self.flagged = (0, -1)
         self.latest: Floats | None = None
         self.problem: str | None = None
         self._orders = settings.orders

@@ -29,6 +29,8 @@ log = logging.getLogger("edgeda.gateway")
 
 Entry = tuple[Device, Cut, Dating]
 
+# An impact clips a window or two, and is no fault of the sensor.
+CLIPPED_RUN = 5
 BARREN = "Its samples give no windows; see the reasons that they are dropped."
 REPEATING = "It only repeats its last message."
 
@@ -167,7 +169,10 @@ class Inference:
 
     def _flagged(self, device: Device, flag: str, now: float, stamp: float) -> None:
         self._collector.unbuffered[flag] += 1
-        if flag != STOPPED:
+        first, last = device.flagged
+        device.flagged = (first if last + 1 == device.windows else device.windows, device.windows)
+        brief = device.windows - device.flagged[0] + 1 < CLIPPED_RUN
+        if flag == FROZEN_FLAG or not (flag == STOPPED or brief):
             message = f"The signal is {flag}. Such windows are kept out of adaptation."
             self._publisher.complain(device, "sensor_fault", flag, message, now, stamp)
 
