@@ -120,7 +120,7 @@ class DeviceClock(msgspec.Struct, gc=False):
             stretch.last, stretch.heard = end, wall
             return False
         self._follow(first + self.offset, end, wall)
-        return True
+        return kind != "date"
 
     def dating(self) -> Dating:
         if self.kind in (None, "date") or (self.kind == "counted" and abs(self.lag) < JITTER):
@@ -230,7 +230,9 @@ class DeviceClock(msgspec.Struct, gc=False):
             if lag < self.lag - JITTER:
                 self.proven, self.hurried = False, self.kind != "date"
                 self.lag = lag
-            self.phase, stretch.low = "ahead", min(stretch.low, self._bounds()[0], lag)
+            self.phase = "ahead"
+            if lag < stretch.low:
+                stretch.low = lag
         stretch.last, stretch.heard = last, wall
 
     def _bounds(self) -> tuple[float, float]:

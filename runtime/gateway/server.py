@@ -47,6 +47,8 @@ TICK_SECONDS = 0.5
 # come, which is under the 20 that Mosquitto sends unacknowledged. A few devices cost little anyway.
 SHORTEST_CYCLE, LONGEST_CYCLE = 0.004, 0.06
 GATHERED, FULL_READ, FEW_DEVICES = 12, 16, 16
+# How long a broker may take to send more, once its messages are acknowledged.
+REFILL_SECONDS = 0.002
 # After connecting, messages count as the broker's backlog for this long, and until the load eases.
 BACKLOG_SECONDS = 3.0
 
@@ -209,17 +211,21 @@ class Gateway:
     def _serve(self) -> None:
         fleet, transports, calls = self.fleet, self.transports, self._calls
         next_tick, caught_up, cycle = 0.0, False, SHORTEST_CYCLE
-        messages, busy = 0, 0.0  # since the last tick
+        messages, busy, serving = 0, 0.0, 0.0
         while not self._stopping:
             now = time.monotonic()
-            messages += (read := self._read(now))
-            # Emptying the broker comes first: its queue is short, and blind to who floods it.
-            while read >= FULL_READ and time.monotonic() < now + SHORTEST_CYCLE:
-                messages += (more := self._read(now))
-                if more < FULL_READ:
+            read = more = self._read(now)
+            # Emptying the broker comes first: its queue is short, and blind to who floods it. So
+            # under load, reading may take as long as serving did.
+            while more and (read >= FULL_READ or serving > LONGEST_CYCLE):
+                if time.monotonic() > now + max(SHORTEST_CYCLE, serving):
                     break
+                wait(transports, REFILL_SECONDS)
+                read += (more := self._read(now))
+            messages, began = messages + read, time.monotonic()
             if fleet.behind:
                 fleet.serve(now)
+            serving = time.monotonic() - began
             if now >= next_tick:
                 fleet.tick(now, caught_up)
                 self._watch_backlog(now, busy / TICK_SECONDS)
