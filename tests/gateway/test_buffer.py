@@ -58,7 +58,7 @@ def test_a_full_buffer_on_disk_takes_little_of_what_it_knows_and_all_that_is_rar
 
     common = windows("normal", 2000)
     assert admitted(common) == 1
-    assert 0.005 < admitted(common) < 0.1
+    assert 0.002 < admitted(common) < 0.02
     assert admitted(windows("rattle", 20)) == 1
 
 

@@ -26,8 +26,12 @@ CLASS_SPACING = 50.0
 UNUSED = -30_000.0
 # A state that never ends still renews one window in this many, so its sample stays current.
 MAX_THINNING = 100
-# Past this many windows of a state, a full buffer on disk takes ever fewer more.
-WELL_KNOWN = 32
+# A full buffer on disk takes one window in a hundred at most, as each costs a page or two. Half of
+# those are drawn at random. The others go to scarce cells: each earns a window per CREDIT_EVERY,
+# and may save up an even share of the buffer. A new state starts with that, or with FIRST_CREDIT
+# while the buffer is still filling.
+RENEWED, CREDIT_EVERY, FIRST_CREDIT = 1 / 200, 200 * CELLS, 16
+FULL_CREDIT = -(2**40)
 
 
 @cache
@@ -60,12 +64,23 @@ class SavedReservoir(msgspec.Struct, array_like=True):
     cells: bytes
     radius: float
     seen: list[int]
+    offered: int = 0
+    credit_from: list[int] = []
 
 
 class Reservoir:
     """One device's buffer, as numbered slots. The caller stores the windows themselves."""
 
-    __slots__ = ("_cells", "_kept", "_radius", "_seen", "centres", "moves")
+    __slots__ = (
+        "_cells",
+        "_credit_from",
+        "_kept",
+        "_offered",
+        "_radius",
+        "_seen",
+        "centres",
+        "moves",
+    )
 
     def __init__(self) -> None:
         self.centres: Floats = np.empty((0, 0), np.float32)
@@ -74,6 +89,8 @@ class Reservoir:
         self._cells = bytearray()
         self._kept = [0] * (CELLS + LABELLED_CELLS)
         self._seen = [0] * (CELLS + LABELLED_CELLS)
+        self._offered = 0
+        self._credit_from = [FULL_CREDIT] * (CELLS + LABELLED_CELLS)
 
     @property
     def count(self) -> int:
@@ -81,7 +98,8 @@ class Reservoir:
 
     def save(self) -> SavedReservoir:
         centres = self.centres.astype(np.float16).tobytes()
-        return SavedReservoir(centres, bytes(self._cells), self._radius, self._seen.copy())
+        counts = self._seen.copy(), self._offered, self._credit_from.copy()
+        return SavedReservoir(centres, bytes(self._cells), self._radius, *counts)
 
     @classmethod
     def restore(cls, saved: SavedReservoir) -> Self:
@@ -90,6 +108,7 @@ class Reservoir:
             centres = np.frombuffer(saved.centres, np.float16)
             self.centres = centres.reshape(CELLS, -1).astype(np.float32)
         self._radius, self._seen = saved.radius, saved.seen
+        self._offered, self._credit_from = saved.offered, saved.credit_from or self._credit_from
         # Format 1 left holes, which its migration closes.
         self._set_cells(saved.cells.replace(bytes([FREE]), b""))
         return self
@@ -113,7 +132,7 @@ class Reservoir:
             self._cells = self._cells.replace(bytes([cell]), bytes([into]))
             for counts in (self._kept, self._seen):
                 counts[into], counts[cell] = counts[into] + counts[cell], 0
-        self.centres[cell] = point
+        self.centres[cell], self._credit_from[cell] = point, FULL_CREDIT
         self.moves += 1
         return cell
 
@@ -123,22 +142,24 @@ class Reservoir:
         `sparing` is for a disk that wears out: once full, it takes little of what it knows well.
         """
         kept, cells = self._kept, self._cells
-        self._seen[cell] = seen = min(self._seen[cell] + 1, MAX_THINNING * (kept[cell] + 1))
+        self._offered += 1
+        if not sparing:
+            self._seen[cell] = min(self._seen[cell] + 1, MAX_THINNING * (kept[cell] + 1))
         if len(cells) < capacity:
+            self._spend_credit(cell, FIRST_CREDIT)
             slot = len(cells)
             cells.append(cell)
-        elif not cells:
-            return None
         else:
-            full, chance = self._fullest(), kept[cell] / seen
-            scarce = kept[cell] + 1 < kept[full] or (cell < CELLS) != (full < CELLS)
-            if sparing and not (scarce and cell >= CELLS):
-                wanting = (WELL_KNOWN / (kept[cell] + 1)) ** 2 * (2 * kept[cell] < kept[full])
-                chance = max(wanting, 1 / MAX_THINNING) * bool(scarce or kept[cell])
-            elif scarce:
-                chance = 1
-            if chance < 1 and random.random() >= chance:
+            drawn = random.random() < (RENEWED if sparing else kept[cell] / self._seen[cell])
+            in_credit = not sparing or cell >= CELLS or self._credit_from[cell] <= self._offered
+            if not (cells and (drawn or in_credit)):
                 return None
+            full = self._fullest()
+            scarce = kept[cell] + 1 < kept[full] or (cell < CELLS) != (full < CELLS)
+            if not (scarce or (drawn and kept[cell])):
+                return None
+            if not drawn:
+                self._spend_credit(cell, max(FIRST_CREDIT, capacity // CELLS))
             slot = self._evict(full if scarce else cell, random)
             cells[slot] = cell
         kept[cell] += 1
@@ -172,6 +193,11 @@ class Reservoir:
                 kept[old] -= 1
                 kept[new] += 1
         self._seen = list(map(max, self._seen, kept))
+
+    def _spend_credit(self, cell: int, most: int) -> None:
+        """Credit is kept as the count of offered windows from which the cell has some."""
+        earliest = max(self._credit_from[cell], self._offered - (most - 1) * CREDIT_EVERY)
+        self._credit_from[cell] = min(earliest, self._offered) + CREDIT_EVERY
 
     def _set_cells(self, cells: bytes | bytearray) -> None:
         self._cells = bytearray(cells)

@@ -6,6 +6,7 @@ and its checksum shows a record that a power cut tore.
 
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -65,8 +66,9 @@ def read_records(folder: StateFolder, device: str, signal: Signal) -> tuple[Reco
     """A record for each slot, and the slots whose records are whole."""
     layout: list[Any] = [*_FIELDS, ("x", "<f4", (len(signal.channels), signal.window))]
     size, content = record_bytes(signal), memoryview(b"")
-    with suppress(FileNotFoundError):
-        content = memoryview(path_of(folder, device).read_bytes())
+    with suppress(FileNotFoundError), path_of(folder, device).open("rb") as file:
+        content = memoryview(file.read())
+        _uncache(file.fileno())
     records = np.frombuffer(content, np.dtype(layout), len(content) // size)
     return records, [
         slot
@@ -123,8 +125,11 @@ class WindowWriter:
         device, since = next(iter(self._unsynced.items()), ("", float("inf")))
         if time.monotonic() - since < age:
             return False
-        with suppress(FileNotFoundError):
-            sync_to_disk(Path(self._path(device)), self._folder.buffers)
+        with suppress(FileNotFoundError), Path(self._path(device)).open("rb") as file:
+            # Unlike fsync, this does not write the file system's journal for a new timestamp.
+            getattr(os, "fdatasync", os.fsync)(file.fileno())
+            _uncache(file.fileno())
+            sync_to_disk(self._folder.buffers)
         del self._unsynced[device]
         return True
 
@@ -138,6 +143,12 @@ class WindowWriter:
             yield file
         finally:
             os.close(file)
+
+
+def _uncache(file: int) -> None:
+    """Linux caches a file in pieces of up to 2 MB, and one new record would dirty a whole piece."""
+    if sys.platform == "linux":
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _write_at(file: int, content: bytes, offset: int) -> None:
