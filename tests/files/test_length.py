@@ -137,7 +137,7 @@ def test_a_unit_that_goes_wrong_late_is_still_refused(tmp_path, monkeypatch, mod
 @pytest.mark.parametrize("form", ["wav", "npz"])
 def test_memory_does_not_grow_with_length(tmp_path, monkeypatch, model_folder, form):
     shrink(monkeypatch, 200_000)
-    rows, path = np.tile(np.float32(ACC), (50, 1)), tmp_path / f"normal.{form}"
+    rows, path = np.tile(np.float32(ACC), (48, 1)), tmp_path / f"normal.{form}"
     if form == "wav":
         wavfile.write(path, 50, rows)
     else:
