@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from starlette.applications import Starlette
@@ -19,13 +20,16 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgeda.core.errors import EdgedaError
+from edgeda.runtime.gateway.records import DeviceStatus
 from edgeda.runtime.gateway.server import Gateway
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.web.access import Access
 from edgeda.runtime.web.changes import decode_change
 from edgeda.runtime.web.detail import find_device, read_detail, unknown_device
 from edgeda.runtime.web.metrics import CONTENT_TYPE, metrics_text
-from edgeda.runtime.web.questions import plain, read_questions
+from edgeda.runtime.web.past import DayQuery, TrendQuery, read_day, read_machine
+from edgeda.runtime.web.pictures import plain
+from edgeda.runtime.web.questions import read_examples, read_questions
 from edgeda.runtime.web.sharing import Shared
 
 STATIC = Path(__file__).with_name("static")
@@ -40,6 +44,7 @@ HEADERS = {
     "cache-control": "no-store",
 }
 
+Query = TypeVar("Query")
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
@@ -58,14 +63,23 @@ def make_app(gateway: Gateway, access: Access) -> ASGIApp:
         Route("/healthz", views.health),
         route("/metrics", views.metrics),
         route("/api/status", views.status),
-        route("/api/device", views.detail),
+        route("/api/device", views.stored(read_detail)),
         route("/api/live", views.live),
-        route("/api/questions", views.questions),
+        route("/api/questions", views.stored(read_questions)),
+        route("/api/examples", views.stored(read_examples)),
+        route("/api/trend", views.past(read_machine, TrendQuery)),
+        route("/api/day", views.past(read_day, DayQuery)),
         route("/api/token", _accept, "POST"),
         route("/api/change", views.change, "POST"),
         Mount("/", StaticFiles(directory=STATIC, html=True, follow_symlink=True)),
     ]
-    expected = (HTTPException, EdgedaError, msgspec.DecodeError, UnicodeError, OSError)
+    expected = (
+        HTTPException,
+        EdgedaError,
+        msgspec.DecodeError,
+        UnicodeError,
+        OSError,
+    )
     app = Starlette(
         routes=routes,
         middleware=[Middleware(GZipMiddleware, compresslevel=1, minimum_size=4096)],
@@ -106,17 +120,29 @@ class _Views:
     async def status(self, _: Request) -> Response:
         return _json(await self._status.get())
 
-    async def detail(self, request: Request) -> Response:
-        device = find_device(await self._status.get(), request.query_params.get("id", ""))
-        return _json(await run_in_threadpool(read_detail, self._folder, device))
+    def stored(self, read: Callable[[StateFolder, DeviceStatus], object]) -> Endpoint:
+        async def answer(request: Request) -> Response:
+            return _json(await run_in_threadpool(read, self._folder, await self._device(request)))
 
-    async def questions(self, request: Request) -> Response:
-        device = find_device(await self._status.get(), request.query_params.get("id", ""))
-        return _json(await run_in_threadpool(read_questions, self._folder, device))
+        return answer
+
+    def past(
+        self, read: Callable[[Gateway, DeviceStatus, Query], object], kind: type[Query]
+    ) -> Endpoint:
+        async def answer(request: Request) -> Response:
+            given = {key: value for key, value in request.query_params.items() if value}
+            query, device = msgspec.convert(given, kind, strict=False), await self._device(request)
+            return _json(await run_in_threadpool(read, self._gateway, device, query))
+
+        return answer
+
+    async def _device(self, request: Request) -> DeviceStatus:
+        return find_device(await self._status.get(), request.query_params.get("id", ""))
 
     async def live(self, request: Request) -> Response:
         name = request.query_params.get("id", "")
-        if (device := self._gateway.live(name)) is None:
+        await self._status.get()  # A stuck gateway then holds one thread, not one a request.
+        if (device := await run_in_threadpool(self._gateway.live, name)) is None:
             raise unknown_device(name)
         window = device.window
         tag = "" if window is None else str(zlib.crc32(window.tobytes()))

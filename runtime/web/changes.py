@@ -31,8 +31,13 @@ class Pause(_Change):
     device: Name | None = None
 
     def apply(self, gateway: Gateway) -> str:
-        gateway.control.pause(self.device, self.paused)
-        return "Rounds are paused. Serving goes on." if self.paused else "Rounds may start again."
+        held = gateway.control.pause(self.device, self.paused)
+        if self.paused:
+            return "Rounds are paused. Serving goes on."
+        if held is None:
+            return "Rounds may start again."
+        why = "all rounds are paused" if held == "paused" else "the version is pinned"
+        return f"That pause has ended, but no round starts while {why}."
 
 
 class Rollback(_Change):
@@ -62,5 +67,34 @@ class Label(_Change):
         return f"Labelled {count} of {len(labels)}, for the next round to learn from.{gone}"
 
 
-Change = Adapt | Pause | Rollback | Label
+class Unlabel(_Change):
+    device: Name
+    id: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+
+    def apply(self, gateway: Gateway) -> str:
+        gateway.control.unlabel(self.device, self.id)
+        return "The label is undone. If a model has learned from it, roll that back too."
+
+
+class Healthy(_Change):
+    """The times are dates as the device's trend has them."""
+
+    device: Name
+    start: float
+    stop: float
+
+    def apply(self, gateway: Gateway) -> str:
+        gateway.control.label(self.device, "healthy", self.start, self.stop, device_clock=True)
+        return "That period now counts as healthy."
+
+
+class Acknowledge(_Change):
+    device: Name
+
+    def apply(self, gateway: Gateway) -> str:
+        gateway.control.acknowledge(self.device)
+        return "Acknowledged. The alarm ends once its cause has gone."
+
+
+Change = Adapt | Pause | Rollback | Label | Unlabel | Healthy | Acknowledge
 decode_change = msgspec.json.Decoder(Change).decode

@@ -1,4 +1,4 @@
-"""A gateway's status as Prometheus metrics. docs/page.md lists them."""
+"""A gateway's status as Prometheus metrics. docs/http.md lists them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from edgeda.runtime.gateway.records import HEALTHS, OUTCOMES, Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+LEVELS = ("none", "warning", "danger")
 
 
 def metrics_text(status: Status) -> bytes:
@@ -49,13 +50,26 @@ class _Snapshot(Collector):
             yield _family(name, text, counts.items())
         for name, text, field in (
             ("online", "Whether it is sending.", "online"),
-            ("alarm", "Whether its state is an alarm.", "alarm"),
+            ("alarm", "Whether an alarm stands.", "alarm"),
             ("drift", "Its mean novelty; near 1, the model no longer knows its data.", "drift"),
             ("last_seen_timestamp_seconds", "When its last message came.", "last_seen"),
             ("windows_total", "Its windows predicted.", "windows"),
         ):
             rows = [(device.id, getattr(device, field)) for device in s.devices]
             yield _family(f"device_{name}{{device}}", text, rows)
+        levels = [(d.id, LEVELS.index(d.standing.level) if d.standing else 0) for d in s.devices]
+        yield _family("device_alarm_level{device}", "0 none, 1 warning, 2 danger.", levels)
+        readings = {device.id: device.reading for device in s.devices if device.reading}
+        scores = [(name, it["score"]) for name, it in readings.items() if it["score"] is not None]
+        yield _family("device_health_score{device}", "Over 1 is worse than healthy.", scores)
+        trends = [
+            (name, channel, measure, value)
+            for name, reading in readings.items()
+            for channel, measures in reading["trend"].items()
+            for measure, value in measures.items()
+            if value is not None
+        ]
+        yield _family("device_trend{device,channel,measure}", "A machine's latest.", trends)
         models = [(device.id, device.model, 1) for device in s.devices]
         yield _family("device_info{device,model}", "The version that serves it.", models)
 

@@ -5,27 +5,29 @@ is the window that brings the most doubt closer to an answer (greedy facility lo
 is labelled already counts as answered.
 """
 
-import msgspec
 import numpy as np
 
-from edgeda.core.signal import Floats
+from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.gateway.records import DeviceStatus
-from edgeda.runtime.gateway.store.buffer import read_buffer
+from edgeda.runtime.gateway.store.buffer import Buffer, read_buffer
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.reservoir import squared_distances, summarise
+from edgeda.runtime.gateway.store.summary import read_timeline
 from edgeda.runtime.gateway.store.versions import Versions
 from edgeda.runtime.model import Model
+from edgeda.runtime.web.pictures import Picture, draw
 
 QUESTIONS = 6
 CANDIDATES, ANSWERED = 384, 128
 # A shifted model is often sure and wrong, so no window counts for nothing.
 LEAST_DOUBT = 0.25
+AROUND_SECONDS = 60.0
 
 
-class Question(msgspec.Struct):
+class Question(Picture):
     """`serial` and `t` name the window, and `at` is its date. `label` is today's model's guess.
 
-    It is typical of `share` of the buffer. `x` is (channels, samples).
+    It is typical of `share` of the buffer. `earlier` and `later` are the activities on either side.
     """
 
     serial: int
@@ -34,33 +36,70 @@ class Question(msgspec.Struct):
     label: str
     confidence: float
     share: float
-    x: list[list[float]]
+    earlier: str | None
+    later: str | None
+
+
+class Example(Picture):
+    """`yours`: the owner gave it this label. Otherwise the model is surest of this one."""
+
+    label: str
+    yours: bool
 
 
 def read_questions(folder: StateFolder, device: DeviceStatus) -> list[Question]:
     """The most useful first."""
-    versions = Versions(folder)
-    if (version := versions.read().current(device.domain)) is None:
+    if (found := _candidates(folder, device)) is None:
         return []
-    if (buffer := read_buffer(folder, device.id)) is None or not len(
-        rows := buffer.sample(CANDIDATES)
-    ):
-        return []
-    model = Model.load(versions.path(version))
+    buffer, classes, rows, probabilities = found
     x = buffer.x[np.concatenate([rows, buffer.sample(ANSWERED, labelled=True)])]
-    probabilities = model.run(x[: len(rows)]).probabilities
-    return [
-        Question(
-            int(buffer.serials[rows[row]]),
-            float(buffer.t[rows[row]]),
-            float(buffer.at[rows[row]]),
-            model.manifest.classes[int(probabilities[row].argmax())],
-            round(float(probabilities[row].max()), 3),
-            round(share, 3),
-            plain(x[row]),
+    questions = []
+    for chosen, share in choose_questions(x, probabilities.max(axis=1)):
+        row, at = int(rows[chosen]), float(buffer.at[rows[chosen]])
+        bouts = read_timeline(folder, device.id, at - AROUND_SECONDS, at + AROUND_SECONDS)
+        earlier = [bout.label for bout in bouts if bout.start < at]
+        later = [bout.label for bout in bouts if bout.stop > at + 1.01 * buffer.span + 0.1]
+        questions.append(
+            Question(
+                *draw(buffer, row, device.machine),
+                serial=int(buffer.serials[row]),
+                t=float(buffer.t[row]),
+                at=at,
+                label=classes[int(probabilities[chosen].argmax())],
+                confidence=round(float(probabilities[chosen].max()), 3),
+                share=round(share, 3),
+                earlier=earlier[-1] if earlier else None,
+                later=later[0] if later else None,
+            )
         )
-        for row, share in choose_questions(x, probabilities.max(axis=1))
-    ]
+    return questions
+
+
+def read_examples(folder: StateFolder, device: DeviceStatus) -> list[Example]:
+    """One of the device's own windows for each class that it has shown."""
+    if (found := _candidates(folder, device)) is None:
+        return []
+    buffer, classes, rows, probabilities = found
+    examples = []
+    for index, name in enumerate(classes):
+        sureness = np.where(probabilities.argmax(axis=1) == index, probabilities[:, index], 0)
+        if (yours := name in buffer.labels) or sureness.any():
+            row = buffer.labels.index(name) if yours else int(rows[sureness.argmax()])
+            x, *_, spectrum = draw(buffer, row, device.machine)
+            examples.append(Example(x, None, None, spectrum, name, yours))
+    return examples
+
+
+def _candidates(
+    folder: StateFolder, device: DeviceStatus
+) -> tuple[Buffer, tuple[str, ...], Indices, Floats] | None:
+    """The buffer, the classes, some unlabeled rows, and what today's model says of those."""
+    versions, buffer = Versions(folder), read_buffer(folder, device.id)
+    version = versions.read().current(device.domain)
+    if version is None or buffer is None or not len(rows := buffer.sample(CANDIDATES)):
+        return None
+    model = Model.load(versions.path(version))
+    return buffer, model.manifest.classes, rows, model.run(buffer.x[rows]).probabilities
 
 
 def choose_questions(x: Floats, confidence: Floats) -> list[tuple[int, float]]:
@@ -80,11 +119,3 @@ def choose_questions(x: Floats, confidence: Floats) -> list[tuple[int, float]]:
         chosen.append(int(gains.argmax()))
         nearest = np.minimum(nearest, gaps[:, chosen[-1]])
     return [(row, float(np.mean(gaps[:, row] <= nearest))) for row in chosen]
-
-
-def plain(window: Floats) -> list[list[float]]:
-    """For drawing: five digits of the largest value, which keeps JSON short."""
-    largest = float(np.abs(window).max())
-    digits = 4 - int(np.floor(np.log10(largest))) if 0 < largest < np.inf else 0
-    values: list[list[float]] = window.astype(np.float64).round(digits).tolist()
-    return values

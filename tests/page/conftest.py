@@ -13,6 +13,7 @@ from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.web.access import TOKEN_VARIABLE
 from edgeda.runtime.web.server import serve_page
 from support.broker import until
+from support.browser import CHROMIUM, chromium
 from support.gateway import Scripted, Sensor, adaptable
 
 
@@ -26,7 +27,7 @@ class Site:
         self.page = stack.enter_context(serve_page(self.gateway, "0", hosts))
         stack.enter_context(self.gateway.in_background())
         until(lambda: all(self.gateway.status().transports.values()))
-        self.listener, self.sensors = broker.listen(), {}
+        self.listener, self.sensors, self.broker = broker.listen(), {}, broker
 
     def send(self, name, what, hops=12, wait=True):
         sensor = self.sensors.setdefault(name, Sensor(name))
@@ -61,7 +62,7 @@ def open_site(model_folder, broker, tmp_path, monkeypatch):
     monkeypatch.delenv(TOKEN_VARIABLE, raising=False)
     model = adaptable(model_folder, tmp_path / "model")
     with ExitStack() as stack:
-        yield lambda **options: Site(
+        yield lambda model=model, **options: Site(
             stack.enter_context(ExitStack()), model, tmp_path / "edgeda-state", broker, **options
         )
 
@@ -69,3 +70,34 @@ def open_site(model_folder, broker, tmp_path, monkeypatch):
 @pytest.fixture
 def site(open_site):
     return open_site()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("no chromium is on PATH")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a tab. Any script error, breach of the policy or request elsewhere fails the test."""
+    tabs, errors, requests, sites = [], [], [], set()
+
+    def open_tab(url, beside=None, **options):
+        context = beside.context if beside else browser.new_context(locale="en-GB", **options)
+        tabs.append(tab := context.new_page())
+        tab.set_default_timeout(60_000)
+        tab.on("pageerror", lambda error: errors.append(error))
+        tab.on("console", lambda m: m.type == "error" and errors.append(m.text))
+        tab.on("request", lambda request: requests.append(request.url))
+        sites.add(urlsplit(url).netloc)
+        tab.goto(url)
+        return tab
+
+    yield open_tab
+    for tab in tabs:
+        tab.context.close()
+    assert not [error for error in errors if "Failed to load resource" not in str(error)]
+    assert {urlsplit(url).netloc for url in requests if not url.startswith("data:")} == sites

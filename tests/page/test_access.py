@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
@@ -96,8 +97,9 @@ def test_bad_requests_get_a_reason_and_change_nothing(site):
 
 
 def test_the_page_uses_nothing_from_elsewhere(site):
-    for path in STATIC.iterdir():
-        code, text, headers = site.request(f"/{path.name}")
+    for path in filter(Path.is_file, STATIC.rglob("*")):
+        code, text, headers = site.request(f"/{path.relative_to(STATIC)}")
+        text = re.sub(r"\A/\*!.*?\*/", "", text)  # A library's credit line.
         assert code == 200
         assert "default-src 'none'" in headers["content-security-policy"]
         assert set(re.findall(r"https?://[^\"]*", text)) <= {"http://www.w3.org/2000/svg"}

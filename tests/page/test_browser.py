@@ -5,45 +5,12 @@ import re
 import pytest
 
 from support.broker import until
-from support.browser import CHROMIUM, chromium
+from support.browser import PHONE, fits, press
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no chromium is on PATH")
 
-PHONE = {"viewport": {"width": 340, "height": 700}, "is_mobile": True, "has_touch": True}
 MARKUP = '<img src=x onerror="document.title=1">&amp;=%41 ..'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a tab. Any script error, breach of the policy or request elsewhere fails the test."""
-    tabs, errors, requests = [], [], []
-
-    def open_tab(url, **options):
-        tabs.append(tab := browser.new_page(locale="en-GB", **options))
-        tab.set_default_timeout(60_000)
-        tab.on("pageerror", lambda error: errors.append(error))
-        tab.on("console", lambda m: m.type == "error" and errors.append(m.text))
-        tab.on("request", lambda request: requests.append(request.url))
-        tab.goto(url)
-        return tab
-
-    yield open_tab
-    for tab in tabs:
-        tab.close()
-    assert not [error for error in errors if "Failed to load resource" not in str(error)]
-    assert len({url.split("/")[2] for url in requests}) == 1
-
-
-def press(tab, name):
-    tab.get_by_role("button", name=name, exact=True).last.click()
 
 
 def test_an_owner_watches_adapts_labels_pauses_and_rolls_back(site, visit):
@@ -115,11 +82,8 @@ def test_device_text_stays_text_and_fits_a_phone(open_site, visit):
     expect(tab.locator("a.row > b")).to_have_text([MARKUP, "W" * 64])
     assert site.page.token not in tab.url
 
-    def fits():
-        return tab.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
-
     for name in (MARKUP, "W" * 64):
-        assert fits()
+        assert fits(tab)
         tab.locator("a.row", has_text=name).tap()
         expect(tab.locator("#name")).to_have_text(name)
         expect(tab.locator("#fleet")).to_be_hidden()
@@ -127,7 +91,7 @@ def test_device_text_stays_text_and_fits_a_phone(open_site, visit):
         tab.locator("#pause").tap()
         expect(tab.locator("#pause")).to_have_text("Resume rounds")
         assert site.device(name).held == "paused"
-        assert fits()
+        assert fits(tab)
         assert all(b.bounding_box()["height"] >= 40 for b in tab.locator("#actions button").all())
         tab.go_back()
     expect(tab.locator("#all-events a").last).to_have_text(MARKUP)

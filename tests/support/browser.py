@@ -8,6 +8,7 @@ FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
 ]
+PHONE = {"viewport": {"width": 340, "height": 700}, "is_mobile": True, "has_touch": True}
 
 
 @contextmanager
@@ -20,3 +21,11 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def press(tab, name):
+    tab.get_by_role("button", name=name, exact=True).last.click()
+
+
+def fits(tab):
+    return tab.evaluate("document.documentElement.scrollWidth") <= tab.viewport_size["width"]

@@ -12,6 +12,14 @@ export function setToken(token) {
   showLock();
 }
 
+// Locking in one tab must also take the data off every other.
+addEventListener("storage", ({ key, newValue }) => {
+  if (key !== KEY && key !== null) return;
+  if (newValue === null) location.reload();
+  showLock();
+  dispatchEvent(new Event("refresh"));
+});
+
 export function showLock() {
   $("lock").textContent = hasToken() ? "Lock" : "Unlock";
 }
@@ -66,20 +74,21 @@ export async function change(button, wish) {
   return false;
 }
 
-/** Run `step` every `seconds`, and on "refresh", but never twice at once nor in a hidden tab. */
-export function poll(seconds, step) {
+/** Run `step` every `seconds`, and on "refresh", but never twice at once.
+ * A hidden tab runs it every `hiddenSeconds`, if at all. */
+export function poll(seconds, step, hiddenSeconds = 0) {
   let timer, running, again;
   async function run() {
     again = running;
     if (running) return;
     clearTimeout(timer);
-    if (document.hidden) return;
+    if (document.hidden && !hiddenSeconds) return;
     running = true;
     try {
       await step();
     } finally {
       running = false;
-      timer = setTimeout(run, again ? 0 : seconds * 1000);
+      timer = setTimeout(run, again ? 0 : 1000 * (document.hidden ? hiddenSeconds : seconds));
     }
   }
   addEventListener("refresh", run);

@@ -2,12 +2,15 @@
 
 import { change, get } from "./api.js";
 import { timeline, waveform } from "./charts.js";
-import { $, agreed, fill, h } from "./dom.js";
+import { refreshDay, resetDay } from "./day.js";
+import { $, confirmed, fill, h } from "./dom.js";
+import { refreshTrend, resetTrend, showReading } from "./machine.js";
 import * as parts from "./parts.js";
-import { resetQuestions } from "./questions.js";
+import { resetQuestions, showLabels } from "./questions.js";
 
 const PARTS = [
   "health", "device-notes", "facts", "waveform", "timeline", "rounds", "versions", "events",
+  "labels",
 ];
 const SWITCHES = ["promotion", "rollback", "install"];
 const HELD = {
@@ -23,10 +26,10 @@ $("adapt").onclick = () => change($("adapt"), { do: "adapt", device: id });
 $("pause").onclick = () => change($("pause"), { do: "pause", device: id, paused: !detail.paused });
 $("rollback").onclick = async () => {
   const { id: device, model: version, domain } = detail.device;
-  $("confirm-title").textContent = `Roll back ${domain}?`;
-  $("confirm-text").textContent =
-    `${version} is retired, the version before it serves again, and rounds wait for a while.`;
-  if (await agreed($("confirm-dialog"))) change($("rollback"), { do: "rollback", device, version });
+  const text = `${version} is retired, the version before it serves again, and rounds wait for a while.`;
+  if (await confirmed(`Roll back ${domain}?`, text, "Roll back")) {
+    change($("rollback"), { do: "rollback", device, version });
+  }
 };
 
 export function openDevice(name) {
@@ -34,12 +37,13 @@ export function openDevice(name) {
   [id, detail, live] = [name, null, null];
   clear();
   $("name").textContent = id;
-  resetQuestions(id);
+  for (const reset of [resetQuestions, resetTrend, resetDay]) reset(id);
   $("device").scrollTop = 0;
 }
 
 function clear() {
   for (const part of PARTS) fill($(part));
+  $("machine").hidden = $("wearer").hidden = true;
   for (const button of $("actions").children) button.disabled = true;
 }
 
@@ -51,7 +55,16 @@ export async function refreshDevice(status) {
     return;
   }
   const answer = await get("device", { id });
-  if (asked === id) show((detail = answer), status);
+  if (asked !== id) return;
+  const news = answer.events.at(-1)?.t !== detail?.events.at(-1)?.t || !detail;
+  show((detail = answer), status);
+  if (news) refreshPast();
+}
+
+/** The trend or the day. They cost the gateway more to read, so they are asked for less often. */
+export async function refreshPast() {
+  // If this fails, so does the status, which says why.
+  if (detail) await (detail.device.machine ? refreshTrend() : refreshDay()).catch(() => null);
 }
 
 export async function refreshLive() {
@@ -62,18 +75,19 @@ export async function refreshLive() {
   live = answer;
   if (live.x) fill($("waveform"), waveform(live.x, live.signal));
   else if (!live.tag) fill($("waveform"), h("p.empty", {}, "No window since the gateway started."));
-  const switches = detail?.events.filter((event) => SWITCHES.includes(event.kind)) ?? [];
-  const span = Number($("span").value);
-  fill($("timeline"), timeline(live.timeline, switches, live.classes, live.now, span));
+  if (!detail) return;
+  const switches = detail.events.filter((event) => SWITCHES.includes(event.kind));
+  fill($("timeline"), timeline(live.timeline, switches, live.now, Number($("span").value)));
 }
 
-function show({ device, paused, versions, rounds, events }, status) {
+function show({ device, paused, versions, rounds, events, labels }, status) {
   const { count, fact, note } = parts;
   const adapting = parts.isAdapting(status, device);
   const frozen = ["paused", "pinned"].includes(device.held);
   const off = status.adaptation !== "on";
   const due = ["request", "labels"].includes(live?.wanted) && !frozen && !off;
-  const stuck = device.drifting && rounds.at(-1)?.outcome === "refused" && !adapting && !due;
+  const refused = rounds.at(-1)?.outcome === "refused" && !adapting && !due;
+  const stuck = device.drifting && refused && !device.alarm && !device.machine;
   const own = versions.some((version) => version.domain && version.standing === "serving");
 
   fill($("health"), parts.healthPill(device));
@@ -92,12 +106,16 @@ function show({ device, paused, versions, rounds, events }, status) {
   );
   fill(
     $("facts"),
-    fact("Label", parts.labelled(device.state, live?.classes ?? status.classes)),
+    fact("Label", parts.labelled(device.state)),
     fact("Drift", parts.driftBar(device)),
     fact("Model", device.model),
     fact("Buffered", count(device.buffered), h("small", {}, ` ${count(device.new_windows)} new`)),
     fact("Last seen", parts.when(device.last_seen)),
   );
+  $("machine").hidden = !device.machine;
+  $("wearer").hidden = device.machine;
+  if (device.machine) showReading(device);
+  showLabels(labels);
   fill($("rounds"), parts.rounds(rounds));
   fill($("versions"), parts.newestFirst(versions, version, "None is installed."));
   fill($("events"), parts.events(events));

@@ -39,6 +39,14 @@ export function toast(message, bad = false) {
   toastTimer = setTimeout(() => fill($("toast")), bad ? 12000 : 5000);
 }
 
+/** Ask before a change that is not easily seen or taken back. */
+export function confirmed(title, text, action) {
+  $("confirm-title").textContent = title;
+  $("confirm-text").textContent = text;
+  $("confirm").textContent = action;
+  return agreed($("confirm-dialog"));
+}
+
 /** Show a dialog, and resolve to whether its main button closed it. */
 export function agreed(dialog) {
   dialog.returnValue = "";

@@ -77,7 +77,7 @@ function row(device) {
     link,
     h("b", { title: device.id }, device.id),
     parts.healthPill(device),
-    device.health === "offline" ? h("span.label", {}) : parts.labelled(device.state, status.classes),
+    device.health === "offline" ? h("span.label", {}) : parts.labelled(device.state),
     parts.driftBar(device),
     h("span.model", {}, device.model, remark && h("small", {}, remark)),
   );

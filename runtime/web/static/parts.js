@@ -3,12 +3,15 @@
 import { h } from "./dom.js";
 
 const COLOURS = 10;
+const ALARM_COLOURS = 4;
+// The colours that suggest neither health nor trouble.
+const NEUTRAL = [0, 4, 6, 7];
 const MOST_DRIFT = 2;
 const GROUP = "group/";
 const OUTCOMES = { promoted: "good", refused: "plain", failed: "bad" };
 const EVENTS = {
   alarm: "bad", failure: "bad", sensor_fault: "warn", unknown: "warn", drift: "warn",
-  promotion: "good",
+  promotion: "good", cleared: "good",
 };
 export const HEALTHS = {
   alarm: "bad", fault: "warn", offline: "plain", unknown: "warn", drifting: "warn", ok: "good",
@@ -21,6 +24,18 @@ export const count = (number) => number.toLocaleString();
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const linkTo = (id) => `#${new URLSearchParams({ device: id })}`;
 export const isAdapting = (status, device) => status.adapting?.split(", ").includes(device.domain);
+
+export function duration(minutes) {
+  if (minutes < 1) return `${Math.round(60 * minutes)} s`;
+  const whole = Math.round(minutes);
+  return whole < 60 ? `${whole} min` : `${Math.floor(whole / 60)} h ${whole % 60} min`;
+}
+
+/** As a date input spells it: local time, with no zone. */
+export function localText(seconds) {
+  const date = new Date(seconds * 1000);
+  return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19);
+}
 
 /** The time, with the day unless that is today. */
 export function when(seconds) {
@@ -35,16 +50,25 @@ export const healthPill = (device) => pill(device.health, HEALTHS[device.health]
 export const note = (text, tone = "plain") => text && h(`p.note.${tone}`, {}, text);
 export const fact = (name, ...value) => h("div", {}, h("dt", {}, name), h("dd", {}, ...value));
 
-/** A class has a colour of its own; the gateway's own states are grey, and offline is blank. */
-export function colourOf(state, classes) {
-  const index = classes.indexOf(state);
-  if (index >= 0) return `c${index % COLOURS}`;
-  return state === "offline" ? "blank" : "grey";
+let palette = new Map();
+
+/** Where there are alarm classes they are reds, and green is kept for the normal class. */
+export function setPalette({ classes, normal, alarm_classes: alarms }) {
+  const others = classes.filter((name) => name !== normal && !alarms.includes(name));
+  const plain = (at) => (alarms.length ? NEUTRAL[at % NEUTRAL.length] : at % COLOURS);
+  palette = new Map([
+    [normal, "c2"],
+    ...others.map((name, at) => [name, `c${plain(at)}`]),
+    ...alarms.map((name, at) => [name, `a${at % ALARM_COLOURS}`]),
+    ["offline", "blank"],
+  ]);
 }
 
-export function labelled(state, classes) {
-  const swatch = h(`i.swatch.${colourOf(state, classes)}`, {});
-  return h("span.label", { title: state ?? "" }, swatch, state ?? "starting");
+/** The gateway's own states are grey, and offline is blank. */
+export const colourOf = (state) => (state && palette.get(state)) || "grey";
+
+export function labelled(state, colour = colourOf(state)) {
+  return h("span.label", { title: state ?? "" }, h(`i.swatch.${colour}`, {}), state ?? "starting");
 }
 
 export function driftBar(device) {
@@ -53,8 +77,8 @@ export function driftBar(device) {
   return h("span.drift", {}, h("span", {}, bar), (device.drift ?? 0).toFixed(2));
 }
 
-export function entry(mark, heading, t, text) {
-  const head = h("div", {}, mark, h("span", {}, ...heading), h("time", {}, when(t)));
+export function entry(mark, heading, t, text, action) {
+  const head = h("div", {}, mark, h("span", {}, ...heading), h("time", {}, when(t)), action);
   return h("article", {}, head, text && h("p", {}, text));
 }
 
@@ -75,7 +99,7 @@ export function rounds(records, named) {
 }
 
 export function events(records, named) {
-  const make = ({ kind, device, t, message }) =>
-    entry(pill(kind, EVENTS[kind]), [named && owner(device)], t, message);
+  const make = ({ kind, device, t, at, message }) =>
+    entry(pill(kind, EVENTS[kind]), [named && owner(device)], at ?? t, message);
   return newestFirst(records, make, "Nothing has happened yet.");
 }
