@@ -1,13 +1,16 @@
 """A training run to a model folder."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from edgeda.core.errors import ModelError, UsageError
 from edgeda.core.outputs import check_free, staged
 from edgeda.export import export_model
 from edgeda.export.c import add_sensor_weights
+from edgeda.runtime.conditioning import profile_source
 from edgeda.runtime.model_folder.manifest import (
     MANIFEST,
     RUN_FOLDER,
@@ -15,11 +18,14 @@ from edgeda.runtime.model_folder.manifest import (
     Manifest,
     normal_class,
     read_manifest,
+    read_verified,
+    write_model,
 )
-from edgeda.runtime.windows import LabeledWindows, Windows
+from edgeda.runtime.windows import LabeledWindows
 from edgeda.toolkit.monitor import MonitorRun, export_monitor, is_monitor_run
 from edgeda.toolkit.report.sections import add_export
 from edgeda.toolkit.runs import Run
+from edgeda.toolkit.stand_ins import without_recordings
 
 
 def export_run(
@@ -29,6 +35,7 @@ def export_run(
     normal: str | None = None,
     lineage: Lineage | None = None,
     with_run: bool = True,
+    keep_recordings: bool = False,
     overwrite: bool = False,
 ) -> Manifest:
     """Turn a training run into a checked model folder, with int8 and float ONNX graphs.
@@ -39,6 +46,8 @@ def export_run(
         normal: The class that means all is well. The default is the run's.
         lineage: The model's ancestry, which a round of adaptation supplies.
         with_run: Whether to add `out/run`, without which the model cannot re-adapt.
+        keep_recordings: Whether `out/run` holds recorded windows. By default synthetic ones stand
+            in, so that the folder can be handed on.
         overwrite: Whether to replace a model at `out`.
 
     Returns:
@@ -56,32 +65,59 @@ def export_run(
     if isinstance(run, MonitorRun):
         normal_class(run.classes[:1], normal)
         return export_monitor(run, out, overwrite)
-    saved = None
+    saved, earlier = None, None
     if not isinstance(run, Run):
         saved = Path(run)
         run, earlier = load_run(saved)
-        if earlier:
-            normal, lineage = normal or earlier.normal, lineage or earlier.lineage
-    x = np.concatenate([run.source.windows.x, run.holdout.windows.x])
-    y = np.concatenate([run.source.y, run.holdout.y])
-    source = LabeledWindows(Windows(x, run.signal), y, run.classes)
-    with staged(Path(out), overwrite, MANIFEST) as folder:
-        manifest = export_model(
-            run.network,
-            folder,
-            source,
-            run.target,
-            method=run.method,
-            normal=normal or run.normal,
-            kind=run.kind,
-            healthy=run.healthy,
-            lineage=lineage,
+    if keep_recordings and (run.synthetic or not with_run):
+        raise UsageError(
+            "There are no recordings to keep: this model holds none, or they were to be left out.",
+            "Export the run that `edgeda train` wrote, without --no-training-data.",
         )
+    # A round hands the owner's choice on. Any other export must ask again.
+    keep = keep_recordings or (run.keep_recordings and lineage is not None)
+    normal = normal_class(run.classes, normal or (earlier.normal if earlier else run.normal))
+    run = replace(run, normal=normal, keep_recordings=keep)
+    lineage = lineage or (earlier.lineage if earlier else Lineage())
+    with staged(Path(out), overwrite, MANIFEST) as folder:
+        if saved and earlier and run.synthetic:
+            # These graphs were calibrated on recordings, which the stand-ins could not better.
+            blank = msgspec.structs.replace(earlier, version="", created=0.0)
+            changed = msgspec.structs.replace(blank, normal=normal, lineage=lineage)
+            files = read_verified(saved, earlier)
+            manifest = write_model(folder, changed, {it: files[it] for it in earlier.checksums})
+        else:
+            manifest = export_model(
+                run.network,
+                folder,
+                _still_known(run),
+                run.target,
+                method=run.method,
+                normal=normal,
+                kind=run.kind,
+                healthy=run.healthy,
+                profile=run.profile or profile_source(run.labelled.windows.x, run.signal),
+                lineage=lineage,
+            )
+            run = without_recordings(run) if with_run and not keep else run
         add_sensor_weights(folder)
         if with_run:
             run.save(folder / RUN_FOLDER)
         add_export(folder, manifest, saved)
     return manifest
+
+
+def _still_known(run: Run) -> LabeledWindows:
+    """The source windows that novelty and int8 ranges are fitted on.
+
+    A network that is normalised for the target misplaces much of the source. Fitted on those
+    windows too, its classes would grow so wide that nothing was ever unknown.
+    """
+    source = run.labelled
+    if not run.spec.calibrated:
+        return source
+    right = run.network.predict(source.windows.x)[0].argmax(axis=1) == source.y
+    return source.take(np.flatnonzero(right)) or source
 
 
 def load_run(folder: Path) -> tuple[Run, Manifest | None]:

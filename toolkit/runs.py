@@ -16,6 +16,7 @@ from edgeda.core.errors import ModelError, StateError
 from edgeda.core.kinds import Kind, signal_kind
 from edgeda.core.outputs import staged
 from edgeda.core.signal import Signal
+from edgeda.runtime.conditioning import SourceProfile
 from edgeda.runtime.health import Baseline
 from edgeda.runtime.scoring import Scores
 from edgeda.runtime.windows import LabeledWindows, Windows
@@ -52,18 +53,31 @@ class _Description(_Header):
     verdict: Verdict | None = None
     holdout_scores: Scores | None = None
     kind: Kind | None = None
+    profile: SourceProfile | None = None
+    keep_recordings: bool = False
+
+
+# What a run and its description hold alike.
+_PLAIN = [it for it in _Description.__struct_fields__ if it not in ("format", "spec", "before")]
 
 
 @dataclass
 class Run:
-    """`source` and `target` are bounded samples; `holdout` may be empty.
+    """What `train` gives, and `export_run` takes.
 
-    `notes` say in plain words what training chose. `before` is the network as it was before
-    adaptation, where there was one; every later round starts from it. `via` is for the report,
-    and is not saved. `arrays` are statistics that the method fitted for later rounds. `synthetic`
-    says that the source and the hold-out are stand-ins, not recordings. `verdict` is that of the
-    latest adaptation, and `holdout_scores` are of a network that had not seen the hold-out.
-    `healthy` describes the windows that a machine's owner vouched for.
+    Attributes:
+        source: A bounded sample of the labelled windows, as are `holdout` and `target` of theirs.
+        holdout_scores: How a network that had not seen the hold-out scored on it.
+        notes: What training chose, in plain words.
+        verdict: What the latest adaptation decided, if there was one.
+        before: The network before adaptation, if there was one. Every later round starts from it.
+        via: The domains between, for the report. They are not saved.
+        arrays: Statistics that the method fitted for later rounds.
+        healthy: Describes the windows that a machine's owner vouched for.
+        synthetic: Whether the source and hold-out are stand-ins. `profile` then describes the
+            recordings.
+        keep_recordings: Whether its owner asked that the model, and those adapted from it, hold
+            recorded windows.
     """
 
     network: Network
@@ -84,6 +98,8 @@ class Run:
     holdout_scores: Scores | None = None
     kind: Kind | None = None
     healthy: Baseline | None = None
+    profile: SourceProfile | None = None
+    keep_recordings: bool = False
 
     @property
     def spec(self) -> NetworkSpec:
@@ -97,22 +113,20 @@ class Run:
     def method(self) -> str:
         return self.recipe.method
 
+    @property
+    def labelled(self) -> LabeledWindows:
+        """The source and the hold-out together."""
+        x = np.concatenate([self.source.windows.x, self.holdout.windows.x])
+        y = np.concatenate([self.source.y, self.holdout.y])
+        return LabeledWindows(Windows(x, self.signal), y, self.classes)
+
     def save(self, folder: Path | str, overwrite: bool = False) -> None:
         """Write the folder, whole or not at all."""
         description = _Description(
-            FORMAT,
-            self.spec,
-            self.classes,
-            self.recipe,
-            self.seed,
-            self.history,
-            self.notes,
-            None if self.before is None else self.before.spec,
-            self.normal,
-            self.synthetic,
-            self.verdict,
-            self.holdout_scores,
-            self.kind,
+            format=FORMAT,
+            spec=self.spec,
+            before=None if self.before is None else self.before.spec,
+            **{name: getattr(self, name) for name in _PLAIN},
         )
         with staged(Path(folder), overwrite, MARKER) as new:
             new.mkdir()
@@ -173,24 +187,16 @@ class Run:
             raise ModelError(
                 f"The run {folder} is damaged ({cause}).", "Copy it again, or train again."
             ) from error
+        about.kind = signal_kind(signal, about.kind or about.recipe.kind)
         return cls(
-            network,
-            about.classes,
-            source,
-            holdout,
-            target,
-            about.history,
-            about.recipe,
-            about.seed,
-            about.notes,
-            before,
-            normal=about.normal,
+            network=network,
+            source=source,
+            holdout=holdout,
+            target=target,
+            before=before,
             arrays=fitted,
-            synthetic=about.synthetic,
-            verdict=about.verdict,
-            holdout_scores=about.holdout_scores,
-            kind=signal_kind(signal, about.kind or about.recipe.kind),
             healthy=healthy,
+            **{name: getattr(about, name) for name in _PLAIN},
         )
 
 

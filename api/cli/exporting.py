@@ -30,8 +30,15 @@ def export(
     ] = None,
     training_data: Annotated[
         bool,
-        typer.Option(help="Keep the weights and sample of training data that re-adaptation needs."),
+        typer.Option(help="Keep the weights and synthetic windows that re-adaptation needs."),
     ] = True,
+    keep_recordings: Annotated[
+        bool,
+        typer.Option(
+            "--keep-recordings",
+            help="Keep recorded windows in the folder, not synthetic ones. Do not hand it on.",
+        ),
+    ] = False,
     c: Annotated[
         Path | None,
         typer.Option(
@@ -72,7 +79,14 @@ def export(
             print(msgspec.json.encode({"c": only}).decode() if as_json else c_summary(only))
             return
     out = out or workspace.new_output(workspace.MODELS)
-    manifest = export_run(run, out, normal=normal, with_run=training_data, overwrite=overwrite)
+    manifest = export_run(
+        run,
+        out,
+        normal=normal,
+        with_run=training_data,
+        keep_recordings=keep_recordings,
+        overwrite=overwrite,
+    )
     footprints = {} if manifest.is_monitor else measure(out)
     code = {"c": write_c(run, out, c, overwrite)} if c else {}
     if as_json:
@@ -80,15 +94,12 @@ def export(
         print(msgspec.json.encode({**facts, **footprints, **code}).decode())
     else:
         print(_summary(out, manifest, footprints), *map(c_summary, code.values()), sep="\n")
-    if manifest.is_monitor:
-        return
-    print(
-        f"{out / RUN_FOLDER} contains training data, which re-adaptation needs. "
-        "Pass --no-training-data to leave it out."
-        if training_data
-        else "This model holds no training data, and so cannot re-adapt.",
-        file=sys.stderr,
-    )
+    if keep_recordings and not manifest.is_monitor:
+        print(f"{out / RUN_FOLDER} contains recordings, as will its successors.", file=sys.stderr)
+    elif training_data:
+        print("The model holds no recorded sample.", file=sys.stderr)
+    else:
+        print("This model holds no training data, and so cannot re-adapt.", file=sys.stderr)
 
 
 def _summary(out: Path, manifest: "Manifest", footprints: "dict[Precision, Footprint]") -> str:

@@ -23,7 +23,7 @@ def test_train_then_export_need_no_arguments(cli, tmp_path):
     model = workspace.newest_model()
     assert read_manifest(model).normal == "wobble"
     assert all(fact in out for fact in (str(model), "KB", "µs", "int8 agrees with float"))
-    assert f"{model / 'run'} contains training data" in err
+    assert "holds no recorded sample" in err
     assert json.loads(cli("evaluate", model, "test.csv", "--json").out)["macro_f1"] > 0.9
     assert "Scores on test.csv" in (model / "report.html").read_text()
 
@@ -32,10 +32,12 @@ def test_train_then_export_need_no_arguments(cli, tmp_path):
         *SERVED_FILES,
         MANIFEST,
         "report.html",
+        "sensor.bin",
     }
     assert bare["version"] == read_manifest(model).version
     assert bare["checks"]["agreement"] >= 0.99
     assert 0 < bare["int8"]["bytes"] < bare["float"]["bytes"]
+    assert "contains recordings" in cli("export", "--out", "own", "--keep-recordings").err
     assert "already exists" in cli("export", "--out", "bare", status=2).err
 
 
