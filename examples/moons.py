@@ -20,8 +20,9 @@ def draw(steps: int = 3000) -> Figure:
     across, up = np.meshgrid(*[np.linspace(-2, 2, 200)] * 2)
     figure = Figure(figsize=(14, 3.8), layout="constrained")
     routes = {"source-only": [], "dann": [], "step-by-step": [middle], "two-stage": [middle]}
+    settings = f"paper,steps={steps},batch=34,learning_rate=0.005,holdout=0"
     for axes, (route, via) in zip(figure.subplots(1, 4), routes.items(), strict=True):
-        model = AdaptiveClassifier(f"{route}:steps={steps},batch=34,learning_rate=0.005,holdout=0")
+        model = AdaptiveClassifier(f"{route}:{settings}")
         model.fit(source.windows.x, source.y, target.windows.x, [it.windows.x for it in via])
         chance = model.predict_proba(np.c_[across.ravel(), up.ravel()])[:, 1].reshape(up.shape)
         axes.contourf(across, up, chance, levels=[0, 0.5, 1], cmap="coolwarm", alpha=0.4)

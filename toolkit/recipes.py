@@ -14,10 +14,11 @@ DarsdPart = Literal["basis", "adv", "self", "anti"]
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A setting left at None is the method's own.
 
-    `align` is the loss on the routes `two-stage` and `step-by-step`. `without` switches parts of
-    DARSD off, and `augment` trains it on random views of the source, which the paper does not.
-    `holdout` is the share of the source that is kept out of training. `kind` tells `auto` what the
-    signal is. `precision` is the encoder's arithmetic during training.
+    `align` is the loss on the routes `two-stage` and `step-by-step`. `paper` gives a named method
+    its paper's plain network and no augmentation, which `augment` brings back. `without` switches
+    parts of DARSD off; `basis` is its m, and the two weights are its lambdas. `holdout` is the
+    share of the source that is kept out of training. `kind` says what the signal is. `precision`
+    is the encoder's arithmetic during training.
     """
 
     method: str = "auto"
@@ -31,6 +32,10 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     without: tuple[DarsdPart, ...] = ()
     augment: bool = False
     holdout: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.15
+    paper: bool = False
+    basis: Annotated[int, msgspec.Meta(ge=2, le=4096)] = 24
+    anti_weight: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0.5
+    adv_weight: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0.5
 
     def __str__(self) -> str:
         """The text that `parse_recipe` reads."""
@@ -53,10 +58,11 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
 
 def parse_recipe(text: str, base: Recipe | None = None) -> Recipe:
-    """Read `method` or `method:key=value,key=value`; `without` joins its parts with `+`."""
+    """Read `method` or `method:key=value,key=value`; a bare key is true, and `+` joins a list."""
     method, _, rest = text.lower().partition(":")
     settings: dict[str, object] = {"method": method.strip()}
     for setting in filter(None, rest.split(",")):
         key, _, value = (part.strip() for part in setting.partition("="))
-        settings[key.replace("-", "_")] = value.split("+") if key == "without" else value
+        given = value.split("+") if key == "without" else value
+        settings[key.replace("-", "_")] = given if "=" in setting else True
     return (base or Recipe()).changed(**settings)

@@ -16,6 +16,8 @@ from edgeda.toolkit.networks.basis import Basis
 
 History = dict[str, list[float]]
 
+_WARM_UP = 0.08
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -71,6 +73,11 @@ class Method(nn.Module):
 
     def finish(self, domains: Domains) -> None:
         """Runs once after the last step."""
+
+
+def rise_and_fall(progress: float) -> float:
+    """A learning rate's factor: a short warm-up, then a straight line down to zero."""
+    return min(0.05 + progress / _WARM_UP, 1) * (1 - progress)
 
 
 def fit(method: Method, domains: Domains, schedule: Schedule, title: str | None = None) -> History:

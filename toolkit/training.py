@@ -13,7 +13,7 @@ from edgeda.core.errors import DataError, UsageError
 from edgeda.core.kinds import guess_kind
 from edgeda.core.signal import Signal
 from edgeda.runtime.conditioning import check_plausible, profile_source
-from edgeda.runtime.data import ReadOptions, as_windows, load_labeled, load_windows
+from edgeda.runtime.data import NoLabelsError, ReadOptions, as_windows, load_labeled, load_windows
 from edgeda.runtime.model_folder.manifest import normal_class
 from edgeda.runtime.scoring import Scores, score
 from edgeda.runtime.windows import LabeledWindows, Windows
@@ -41,7 +41,10 @@ METHODS: dict[str, Callable[[TrainingJob], Fitted]] = {
     "two-stage": routes.two_stage,
     "step-by-step": routes.step_by_step,
 }
+_OF_DARSD = ("without", "basis", "anti_weight", "adv_weight")
 MIN_WINDOWS = 8
+# More than any method draws from an unlabeled domain to any purpose. A week has twenty times more.
+_UNLABELED_WINDOWS = 20_000
 # What a run keeps of each of source, hold-out and target.
 _KEPT_WINDOWS = 2048
 _KEPT_BYTES = 8 << 20
@@ -82,7 +85,7 @@ def train(
             copied, not changed.
         normal: The class that means all is well, which adaptation then guards. The default is one
             named normal, healthy or ok.
-        window: Samples in a window. The default is 128, or 2048 above 1 kHz.
+        window: Samples in a window. The default is 32 to 128 by the rate, or 2048 above 1 kHz.
         rate: The model's rate in Hz. The default is the source's.
         hop: Samples between windows. The default is half a window.
         options: How to read files that do not describe themselves.
@@ -126,13 +129,21 @@ def read_source(
     if isinstance(source, LabeledWindows | Windows):
         if window or rate:
             raise UsageError("`window` and `rate` are for files.", "These windows are already cut.")
+        if isinstance(source, LabeledWindows) and not _labels_fit(source):
+            raise DataError(
+                "The source's labels do not fit its windows and classes.",
+                "Give each window one index into `classes`.",
+            )
         return source
     try:
         return load_labeled(source, window=window, rate=rate, hop=hop, options=options)
-    except DataError as error:
-        if not error.message.endswith("has no labels."):
-            raise
-    return load_windows(source, window=window, rate=rate, hop=hop, options=options)
+    except NoLabelsError:
+        return load_windows(source, window=window, rate=rate, hop=hop, options=options)
+
+
+def _labels_fit(source: LabeledWindows) -> bool:
+    known = np.isin(source.y, np.arange(len(source.classes)))
+    return len(known) == len(source.windows) and bool(known.all())
 
 
 def read_domains(
@@ -145,7 +156,10 @@ def read_domains(
     if isinstance(source, Windows):
         raise DataError("The source has no labels.", "A classifier needs at least two classes.")
     signal = source.windows.signal
-    unlabeled = tuple(as_windows(data, signal, hop=hop, options=options) for data in chain)
+    unlabeled = tuple(
+        as_windows(data, signal, hop=hop, options=options, limit=_UNLABELED_WINDOWS)
+        for data in chain
+    )
     check_data(source, unlabeled)
     for windows in unlabeled:
         check_plausible(windows, profile_source(source.windows.x, signal))
@@ -168,9 +182,10 @@ def fit_run(
     normal = normal_class(source.classes, normal)
     kind, why = guess_kind(source.windows.signal, source.windows.x, recipe.kind)
     training, holdout = split(source, recipe.holdout)
-    settled, processor = recipe.changed(kind=kind), pick_device(device)
+    papers_own = "tcn" if recipe.paper and recipe.method == "darsd" else None
+    settled = recipe.changed(kind=kind, encoder=recipe.encoder or papers_own)
     job = TrainingJob(
-        training, holdout, unlabeled, settled, seed, processor, progress, encoder, normal
+        training, holdout, unlabeled, settled, seed, pick_device(device), progress, encoder, normal
     )
     with seeded(seed, job.threads):
         fitted = METHODS[recipe.method](job)
@@ -255,8 +270,13 @@ def check_recipe(recipe: Recipe, has_target: bool, vias: int) -> None:
             f"The method {name} does not use --via.",
             "Use --method two-stage or step-by-step, with --align for the loss.",
         )
-    if (recipe.without or recipe.augment) and name != "darsd":
-        raise UsageError("--without and --augment change DARSD.", "Add --method darsd.")
+    if name != "darsd" and any(getattr(recipe, it) != getattr(Recipe(), it) for it in _OF_DARSD):
+        raise UsageError(
+            "--without, --basis, --anti-weight and --adv-weight change DARSD.",
+            "Add --method darsd.",
+        )
+    if name == "auto" and (recipe.paper or recipe.augment):
+        raise UsageError("--paper and --augment are for the papers' methods.", "Add --method.")
     if recipe.align != "dann" and name not in (*CHAINED, recipe.align):
         raise UsageError(
             "--align is for two-stage and step-by-step.",
@@ -276,11 +296,6 @@ def check_data(source: LabeledWindows, unlabeled: Sequence[Windows]) -> None:
                 "Record for longer, or use a shorter --window.",
             )
     present = np.unique(source.y)
-    if len(source.y) != len(source.windows) or not set(present) <= set(range(len(source.classes))):
-        raise DataError(
-            "The source's labels do not fit its windows and classes.",
-            "Give each window one index into `classes`.",
-        )
     if len(present) < 2:
         raise DataError(
             f"The source has only one class, '{source.classes[present[0]]}'.",

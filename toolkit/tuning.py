@@ -22,10 +22,10 @@ _VALIDATION = 0.3
 
 
 def learning_rates(recipe: Recipe) -> list[Recipe]:
-    """The recipe's rate, or else the usual one; then a tenth of it, and ten times it."""
+    """The recipe as it is; then with a tenth and ten times its rate, or else those of 0.001."""
     usual = recipe.learning_rate or Schedule.learning_rate
-    rates = dict.fromkeys(min(float(f"{usual * factor:g}"), 1) for factor in (1, 0.1, 10))
-    return [recipe.changed(learning_rate=rate) for rate in rates]
+    rates = (min(float(f"{usual * factor:g}"), 1) for factor in (0.1, 10))
+    return list(dict.fromkeys([recipe, *(recipe.changed(learning_rate=rate) for rate in rates)]))
 
 
 def _route(recipe: Recipe, chain: Sequence[Domain]) -> tuple[Domain, ...]:

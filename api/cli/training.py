@@ -46,7 +46,9 @@ def train(
     ] = None,
     window: Annotated[
         int | None,
-        typer.Option(min=1, metavar="SAMPLES", help="[default: 128, or 2048 above 1 kHz]"),
+        typer.Option(
+            min=1, metavar="SAMPLES", help="[default: 32 to 128 by rate; 2048 above 1 kHz]"
+        ),
     ] = None,
     rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="The model's rate. [default: the source's]")
@@ -85,8 +87,21 @@ def train(
     without: Annotated[
         list[str] | None, typer.Option(help="Repeatable, for darsd: basis, adv, self or anti.")
     ] = None,
+    basis: Annotated[
+        int | None, typer.Option(help="For darsd: the vectors in its basis. [default: 24]")
+    ] = None,
+    anti_weight: Annotated[
+        float | None, typer.Option(help="For darsd: the paper's λ1. [default: 0.5]")
+    ] = None,
+    adv_weight: Annotated[
+        float | None, typer.Option(help="For darsd: the paper's λ2. [default: 0.5]")
+    ] = None,
+    paper: Annotated[
+        bool,
+        typer.Option("--paper", help="For a named method: its paper's network, no augmentation."),
+    ] = False,
     augment: Annotated[
-        bool, typer.Option("--augment", help="For darsd: train on random views of the source.")
+        bool, typer.Option("--augment", help="With --paper: augment the source all the same.")
     ] = False,
     tune: Annotated[
         bool, typer.Option("--tune", help="Pick the learning rate by reverse validation.")
@@ -120,6 +135,10 @@ def train(
         "holdout": holdout,
         "align": align,
         "without": without or None,
+        "basis": basis,
+        "anti_weight": anti_weight,
+        "adv_weight": adv_weight,
+        "paper": paper,
         "augment": augment,
     }
     given = Recipe().changed(**{key: value for key, value in settings.items() if value is not None})

@@ -5,8 +5,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from edgeda.runtime.model import Model
-from edgeda.toolkit import trainer, training
+from edgeda.toolkit import trainer
 from edgeda.toolkit.exporting import export_run
+from edgeda.toolkit.methods import job
 from edgeda.toolkit.methods.source_only import SourceOnly
 from edgeda.toolkit.recipes import Recipe, parse_recipe
 from edgeda.toolkit.training import CHAINED, train
@@ -20,8 +21,9 @@ NEVER_WAIT = [
     "auto",
     "auto:kind=vibration",
     "source-only",
-    "darsd:augment=true",
-    "darsd:encoder=tcn",
+    "darsd",
+    "darsd:paper",
+    "dann:paper",
     "step-by-step",
     *(f"two-stage:align={loss}" for loss in ("dann", "coral", "dan")),
 ]
@@ -43,12 +45,20 @@ def test_a_whole_step_runs_on_tensors_that_have_no_values(method, monkeypatch):
         if len(moved) == 2:
             raise StopIteration
 
+    def fit(trained, domains, *rest):
+        if not domains.unlabeled and method.split(":")[0] not in ("auto", "source-only"):
+            return {"task": []}  # The source model that a named method starts from.
+        source, labels, *unlabeled = (
+            it.to("meta") for it in (domains.source, domains.labels, *domains.unlabeled)
+        )
+        return trainer.fit(trained, trainer.Domains(source, labels, tuple(unlabeled)), *rest)
+
     moved = []
-    monkeypatch.setattr(training, "pick_device", torch.device)
+    monkeypatch.setattr(job, "fit", fit)
     monkeypatch.setattr(torch.optim.Adam, "step", step)
     monkeypatch.setattr(torch.optim.AdamW, "step", step)
     with pytest.raises(StopIteration):
-        run_on("meta", method, 3)
+        run_on("cpu", method, 3)
     assert moved[1].is_meta
 
 
@@ -66,7 +76,7 @@ def test_mixed_precision_reaches_the_encoder_alone_and_ends_with_training(monkey
 
     seen, plain = [], SourceOnly.losses
     monkeypatch.setattr(SourceOnly, "losses", losses)
-    network = run_on("cpu", "source-only:precision=bfloat16", 30).network
+    network = run_on("cpu", "source-only:paper,precision=bfloat16", 30).network
     assert seen == [torch.float32, torch.bfloat16, torch.float32] * 30
     assert not network.mixed
     assert {weights.dtype for weights in network.parameters()} == {torch.float32}

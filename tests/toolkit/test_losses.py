@@ -128,17 +128,50 @@ def test_equation_7_leaves_absent_classes_alone():
     assert moved.flatten().tolist() == pytest.approx([0.9 + 0.1 * 1, 0.9 + 0.1 * 1.5, 1, 1])
 
 
-def test_equations_8_and_9_trust_the_top_share_and_skip_unseen_classes():
+def test_equations_8_and_9_trust_the_top_share_of_each_class_and_skip_unseen_ones():
     prototypes = torch.tensor([[0.0, 0.0], EAST, NORTH])
-    features = torch.tensor([[1.0, 1.1], [0.1, 5.0], [-1.0, -2.0], [9.0, 0.0]])
-    found = darsd.partition(features, prototypes, 0.5)
-    assert [part.tolist() for part in found] == [[3, 1], [1, 2], [0, 2]]
-    assert darsd.partition(features, prototypes, 1)[1].tolist() == [1, 2, 2, 1]
+    features = torch.tensor([[1.0, 1.1], [2.0, 5.0], [9.0, 0.1], [9.0, 0.0], [-1.0, -2.0]])
+    labels, confident = darsd.partition(features, prototypes, 0.4)
+    assert labels.tolist() == [2, 2, 1, 1, 1]
+    # The second is less sure than the third, but is the surest of its class.
+    assert confident.tolist() == [False, True, False, True, False]
+    assert darsd.partition(features, prototypes, 1)[1].all()
+
+
+def test_equation_11_leaves_unlabeled_rows_out():
+    features, labels = rows(0, 6), torch.tensor([0, 1, 0, 1, -1, -1])
+    expected = contrastive.supervised_aggregation(features[:4], labels[:4]).item()
+    close(contrastive.supervised_aggregation(features, labels), expected)
+
+
+def test_a_large_class_does_not_push_a_window_away_from_itself():
+    def pull(crowds):
+        window = torch.tensor([[1.0, 0.9]], requires_grad=True)
+        contrastive.anti_divergence(window, anchors, crowds=crowds).backward()
+        return window.grad[0].tolist()
+
+    anchors = torch.tensor([EAST, NORTH])
+    alone = pull(None)
+    anchors = torch.tensor([EAST] + [NORTH] * 50)
+    assert pull(torch.tensor([1.0] + [50.0] * 50)) == pytest.approx(alone, rel=1e-4)
+    assert pull(None) != pytest.approx(alone, rel=0.5)
+
+
+def test_each_player_moves_only_its_own_side_and_a_sure_critic_still_teaches():
+    critic = nn.Linear(1, 1, bias=False)
+    critic.weight.data.fill_(20)
+    first, second = (torch.tensor([[value]], requires_grad=True) for value in (1.0, -1.0))
+    told, fooled = alignment.two_player(critic, first, second)
+    fooled.backward()
+    assert critic.weight.grad is None
+    close(first.grad, 10)
+    told.backward()
+    close(told, 0)
+    close(first.grad, 10)
 
 
 def test_schedules():
-    shares = [darsd.confident_share(step) for step in (0, 14, 15, 45, 10_000)]
-    assert shares == pytest.approx([0.1, 0.1, 0.15, 0.25, 0.9])
+    assert [darsd.confident_share(p) for p in (0, 0.5, 1)] == pytest.approx([0.1, 0.5, 0.9])
     ramp = [alignment.reversal_ramp(p) for p in (0, 0.1, 1)]
     assert ramp == pytest.approx([0, math.tanh(0.5), math.tanh(5)])
     trust = routes.pseudo_label_trust(torch.tensor([0.5, 0.75, 0.9]))
@@ -175,7 +208,7 @@ def test_joint_transport_is_the_best_matching(seed, labels):
 
     def cost(i, j):
         odds = [math.exp(logit) for logit in logits[j].tolist()]
-        moved = squared(first[i].tolist(), second[j].tolist()) / 4
+        moved = math.dist(first[i].tolist(), second[j].tolist()) / 2
         return moved - math.log(odds[labels[i]] / sum(odds))
 
     plans = itertools.permutations(range(4))

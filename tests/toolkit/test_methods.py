@@ -1,17 +1,21 @@
 """How each method puts its losses together."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn import functional
 
+from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.losses import alignment, contrastive
 from edgeda.toolkit.methods import routes
-from edgeda.toolkit.methods.darsd import Darsd
+from edgeda.toolkit.methods.darsd import Darsd, partition
+from edgeda.toolkit.methods.job import TrainingJob
 from edgeda.toolkit.networks import Network, NetworkSpec
-from edgeda.toolkit.trainer import Batch
-from edgeda.toolkit.training import train
+from edgeda.toolkit.recipes import parse_recipe
+from edgeda.toolkit.trainer import Batch, Domains, seeded
+from edgeda.toolkit.training import METHODS, train
 from support.signals import SIGNAL, labeled_windows
 
 LABELS = torch.arange(10) % 3
@@ -33,32 +37,76 @@ def values(losses):
     return {name: loss.item() for name, loss in losses.items()}
 
 
+def job(method, source=None):
+    source = source or labeled_windows(4)
+    return TrainingJob(source, source, (), parse_recipe(method), 0, torch.device("cpu"))
+
+
 def test_equation_15(domains):
     source, target, _ = domains
     network = Network(NetworkSpec(SIGNAL, 3, encoder="mlp", basis=24))
-    method = Darsd(network)
-    method.views = torch.nn.Identity()
+    data = LabeledWindows(Windows(source.numpy(), SIGNAL), LABELS.numpy(), tuple("abc"))
+    settings = job("darsd:paper,anti_weight=0.6,adv_weight=0.2", data)
+    method = Darsd(network, settings, Domains(source, LABELS))
+    method.view = torch.nn.Identity()
     undecided(method.critic)
-    found = method.losses(Batch(source, LABELS, (target,), step=60))
+    found = method.losses(Batch(source, LABELS, (target,), (torch.arange(10),), progress=0.5))
 
     known, unknown = network.embed(source), network.embed(target)
     prototypes = torch.stack([known[label::3].mean(dim=0) for label in range(3)])
-    best, guess = functional.cosine_similarity(unknown[:, None], prototypes, dim=2).max(dim=1)
-    sure = best >= best.topk(3).values[-1]  # Eta is 0.3 after 60 batches.
+    guess, sure = partition(unknown, prototypes, 0.5)
+    doubtful, crowds = unknown[~sure], LABELS.bincount()[LABELS]
+    share, others = len(doubtful) / 20, guess[~sure, None] != guess[~sure]
     expected = {
         "sup": contrastive.supervised_aggregation(
             torch.cat([known, unknown[sure]]), torch.cat([LABELS, guess[sure]])
         ),
-        "self": contrastive.self_consistency(unknown[~sure], unknown[~sure]),
-        "anti": 0.5 * contrastive.anti_divergence(unknown[~sure], known),
-        "adv": torch.tensor(0.5 * math.log(2)),
+        "self": share * contrastive.self_consistency(doubtful, doubtful, negatives=others),
+        "anti": share * 0.6 * 0.5 * contrastive.anti_divergence(doubtful, known, crowds=crowds),
+        "discriminator": torch.tensor(math.log(2)),
+        "adv": torch.tensor(0.2 * math.log(2)),
     }
     assert values(found) == pytest.approx(values(expected), abs=1e-4)
 
 
+def test_the_adversarial_term_works_against_darsds_discriminator():
+    source, target = labeled_windows(12), labeled_windows(12, seed=1, tilt=0.4).windows
+    fooled, unopposed = (
+        train(
+            source, target, method=f"darsd:steps=60,batch=6,learning_rate=0.02,adv_weight={it}"
+        ).history["discriminator"][-10:]
+        for it in (0.5, 0)
+    )
+    assert min(fooled) > max(unopposed)
+
+
+@pytest.mark.parametrize("method", ["darsd", "coral"])
+def test_a_named_method_starts_from_the_source_model_and_leaves_it_alone(method):
+    source = labeled_windows(12)
+    origin = train(source, method="source-only:steps=30,batch=12").network
+    weights = origin.classifier.weight.clone()
+    idle = job(f"{method}:steps=1,learning_rate=1e-9", source)
+    with seeded(0):
+        fitted = METHODS[method](replace(idle, unlabeled=(source.windows,), origin=origin))
+    assert fitted.before is origin
+    assert torch.equal(origin.classifier.weight, weights)
+    assert fitted.network.spec.front == "motion"
+    assert (fitted.network.predict(source.windows.x)[0].argmax(axis=1) == source.y).all()
+    first = (next(it.encoder.parameters()) for it in (origin, fitted.network))
+    assert torch.allclose(*first, atol=1e-6)
+
+
+def test_the_papers_network_is_one_flag_away():
+    source = labeled_windows(4)
+    spec = train(source, source.windows, method="darsd:paper,steps=1,batch=2,basis=12").spec
+    assert (spec.front, spec.encoder, spec.basis, spec.head) == ("standard", "tcn", 12, "wide")
+
+
 def test_two_stage_links_each_domain_to_the_next(domains):
     network = Network(NetworkSpec(SIGNAL, 3, encoder="mlp"))
-    found = routes.Aligned(network, "coral", 2).losses(Batch(domains[0], LABELS, domains[1:]))
+    found = routes.Aligned(network, job("two-stage:paper,align=coral"), 2).losses(
+        Batch(domains[0], LABELS, domains[1:])
+    )
     source, middle, target = (network.classifier(network.embed(x)) for x in domains)
     expected = {
         "task": functional.cross_entropy(source, LABELS),
@@ -69,7 +117,7 @@ def test_two_stage_links_each_domain_to_the_next(domains):
 
 
 def test_each_link_of_dann_has_a_critic_and_adds_both_domains_losses(domains):
-    method = routes.Aligned(Network(NetworkSpec(SIGNAL, 3, encoder="mlp")), "dann", 2)
+    method = routes.Aligned(Network(NetworkSpec(SIGNAL, 3, encoder="mlp")), job("two-stage"), 2)
     undecided(method.critics[1])
     found = values(method.losses(Batch(domains[0], LABELS, domains[1:])))
     assert found["dann 2"] == pytest.approx(2 * math.log(2))

@@ -44,7 +44,7 @@ def run():
 def test_the_page_is_whole_and_users_text_stays_text(run, tmp_path):
     write_report(run, tmp_path, {"verdict": "<i>kept</i>"})
     page = read(tmp_path)
-    headings = {"Source hold-out", "Embedding", "Before training", "Class shares", "Losses"}
+    headings = {"Source hold-out", "Embedding", "Before adaptation", "Class shares", "Losses"}
     assert {*headings, *NAMES, *run.history, "<i>kept</i>"} <= set(page.texts)
     assert not {"b", "i", "script"} & set(page.tags)
     assert page.links == {"data:,"}
@@ -71,7 +71,7 @@ def test_the_page_opens_with_the_verdict(run, tmp_path):
 
 def test_the_source_is_scored_with_its_own_normalisation(tmp_path):
     source, target = labeled_windows(20), labeled_windows(20, seed=1, gain=30).windows
-    run = train(source, target, method="coral:steps=40,batch=12")
+    run = train(source, target, method="coral:paper,steps=40,batch=12")
     held = run.holdout
     assert (run.network.predict(held.windows.x)[0].argmax(axis=1) == held.y).mean() < 0.7
     kept = run.network.predict(target.x)[0]
@@ -81,7 +81,9 @@ def test_the_source_is_scored_with_its_own_normalisation(tmp_path):
 
 
 def test_an_adaptation_is_drawn_beside_its_parent(run, tmp_path):
-    write_report(replace(run, before=run.network), tmp_path)
+    write_report(replace(run, before=None), tmp_path)
+    assert "Before training" in read(tmp_path).texts
+    write_report(run, tmp_path)
     assert {"Before adaptation", "target, before"} <= set(read(tmp_path).texts)
 
 

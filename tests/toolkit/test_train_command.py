@@ -24,7 +24,7 @@ def test_recordings_to_a_run_and_its_report(cli, tmp_path):
     run = Run.load(folder)
     assert tmp_path / found["run"] == folder
     assert run.classes == CLASSES
-    assert set(run.history) == {"task", "coral 1", "coral 2"}
+    assert set(run.history) == {"source", "task", "coral 1", "coral 2"}
     assert found["source_holdout_macro_f1"] > 0.9
     assert "via 1, predicted" in (tmp_path / found["report"]).read_text("utf-8")
 

@@ -35,7 +35,7 @@ def quick(method, **options):
 
 @pytest.mark.parametrize("method", ["darsd", "dann", "coral", "dan", "jdot"])
 def test_each_method_learns_the_target(method):
-    run = quick(f"{method}:steps=40,batch=12")
+    run = quick(f"{method}:steps=30,batch=12")
     assert accuracy(run, TARGET) > 0.9
     assert not run.network.training
 
@@ -43,7 +43,7 @@ def test_each_method_learns_the_target(method):
 def test_two_stage_follows_moons_that_defeat_the_source_model():
     source, test = rotated_moons(0, 200), rotated_moons(50, 500, seed=3)
     via, target = rotated_moons(25, 200, seed=1).windows, rotated_moons(50, 200, seed=2).windows
-    base = Recipe(steps=800, learning_rate=0.01, holdout=0)
+    base = Recipe(steps=800, learning_rate=0.01, holdout=0, paper=True)
     plain = train(source, method=base.changed(method="source-only"))
     staged = train(source, target, via=[via], method=base.changed(method="two-stage"))
     assert accuracy(plain, source) > 0.9
@@ -53,9 +53,7 @@ def test_two_stage_follows_moons_that_defeat_the_source_model():
 @pytest.mark.parametrize("align", ["dann", "coral", "dan", "jdot"])
 def test_routes_take_any_loss_and_any_chain(align):
     staged = quick(f"two-stage:align={align},batch=4", via=[MIDDLE, MIDDLE]).history
-    assert {name: len(values) for name, values in staged.items()} == dict.fromkeys(
-        ["task", f"{align} 1", f"{align} 2", f"{align} 3"], 3
-    )
+    assert {len(staged[name]) for name in ("task", *(f"{align} {n}" for n in (1, 2, 3)))} == {3}
     stepped = quick(f"step-by-step:align={align},batch=4", via=[MIDDLE, MIDDLE]).history
     assert len(stepped["task"]) == len(stepped[f"{align} 1"]) == 9
 
@@ -65,13 +63,13 @@ def test_routes_take_any_loss_and_any_chain(align):
     [
         ("basis", {"sup", "self", "anti"}),
         ("adv", {"sup", "self", "anti"}),
-        ("self+anti", {"sup", "adv"}),
-        ("anti", {"sup", "self", "adv"}),
+        ("self+anti", {"sup", "adv", "discriminator"}),
+        ("anti", {"sup", "self", "adv", "discriminator"}),
     ],
 )
 def test_each_row_of_the_ablation(without, losses):
     run = quick(f"darsd:without={without},batch=4")
-    assert set(run.history) == losses
+    assert set(run.history) == {"source", *losses}
     assert run.spec.basis == (0 if without == "basis" else 24)
 
 
@@ -206,6 +204,8 @@ def test_unusable_data_is_named(source, target, cause):
         ("two-stage", {}, "between source and target"),
         ("dann", {"via": [MIDDLE]}, "does not use --via"),
         ("dann:without=adv", {}, "DARSD"),
+        ("dann:basis=8", {}, "DARSD"),
+        ("auto:paper", {}, "papers' methods"),
         ("dann:align=coral", {}, "--method coral"),
         ("dann", {"device": "tpu"}, "no device 'tpu'"),
     ],
@@ -224,7 +224,9 @@ def test_a_recipe_reads_back_from_its_text():
 
 
 def test_reverse_validation_rejects_a_rate_that_learns_nothing():
-    idle, sound = (Recipe("two-stage", steps=150, learning_rate=rate) for rate in (1e-9, 0.02))
+    idle, sound = (
+        Recipe("two-stage", steps=150, learning_rate=rate, paper=True) for rate in (1e-9, 0.02)
+    )
     via, target = rotated_moons(5, seed=1).windows, rotated_moons(10, seed=2).windows
     run = tuning.train_best(rotated_moons(0, 200), target, [idle, sound], via=[via])
     assert run.recipe == sound
@@ -234,3 +236,4 @@ def test_reverse_validation_rejects_a_rate_that_learns_nothing():
 def test_the_rates_tried_lie_around_the_one_given():
     rates = [it.learning_rate for it in tuning.learning_rates(Recipe(learning_rate=0.5))]
     assert rates == [0.5, 0.05, 1]
+    assert tuning.learning_rates(Recipe())[0] == Recipe()

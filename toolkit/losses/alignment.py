@@ -18,12 +18,28 @@ def adversarial(critic: nn.Module, first: Tensor, second: Tensor, reversal: floa
     """The critic's cross-entropy at telling `first` (1) from `second` (0).
 
     The critic descends it; the features get the gradient times `-reversal`. This is half of DANN's
-    domain loss, and minus DARSD's equation 6.
+    domain loss.
     """
     features = torch.cat([first, second])
-    logits = critic(features.detach().lerp(features, -reversal))[:, 0]
-    truth = torch.arange(len(logits), device=logits.device) < len(first)
-    return functional.binary_cross_entropy_with_logits(logits, truth.to(logits.dtype))
+    return _telling_apart(critic(features.detach().lerp(features, -reversal)), len(first))
+
+
+def two_player(critic: nn.Module, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """The critic's loss, which is minus DARSD's equation 6; and the features', for not fooling it.
+
+    A reversed gradient vanishes once the critic is sure. The second loss swaps the answers instead,
+    so it is steepest then.
+    """
+    features = torch.cat([first, second])
+    frozen = {name: weights.detach() for name, weights in critic.named_parameters()}
+    swapped = -torch.func.functional_call(critic, frozen, features)
+    split = len(first)
+    return _telling_apart(critic(features.detach()), split), _telling_apart(swapped, split)
+
+
+def _telling_apart(logits: Tensor, firsts: int) -> Tensor:
+    truth = torch.arange(len(logits), device=logits.device) < firsts
+    return functional.binary_cross_entropy_with_logits(logits[:, 0], truth.to(logits.dtype))
 
 
 def coral(first: Tensor, second: Tensor) -> Tensor:
@@ -58,11 +74,12 @@ def multi_kernel_mmd(first: Tensor, second: Tensor) -> Tensor:
 def joint_transport(first: Tensor, shares: Tensor, second: Tensor, logits: Tensor) -> Tensor:
     """DeepJDOT: the cheapest way to carry `first`, with its class `shares`, onto `second`.
 
-    A move costs the mean squared difference of features plus the cross-entropy of `logits`, the
+    A move costs the root mean square difference of features plus the cross-entropy of `logits`, the
     second domain's. POT finds the exact plan on the host: the one loss that waits for it.
     """
     import ot  # Takes a second, and only this loss needs it.
 
-    cost = _squared_distances(first, second) / first.shape[1] - shares @ logits.log_softmax(dim=1).T
+    distances = (_squared_distances(first, second) / first.shape[1] + 1e-12).sqrt()
+    cost = distances - shares @ logits.log_softmax(dim=1).T
     plan = ot.emd([], [], cost.detach().cpu().double().nan_to_num().numpy())
     return (torch.as_tensor(plan, dtype=cost.dtype, device=cost.device) * cost).sum()

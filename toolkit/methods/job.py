@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from edgeda.core.kinds import Kind, signal_kind
 from edgeda.core.signal import Indices
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.networks import CUSTOM, Network, NetworkSpec
@@ -19,7 +20,11 @@ from edgeda.toolkit.verdict import Verdict
 
 Arrays = dict[str, NDArray[Any]]
 
+FRONTS = {"motion": "motion", "vibration": "spectrogram", "other": "standard"}
 _FRONT_WINDOWS = 4096
+# From a trained source model, a few dozen epochs of a small set, or ten of a large one, are enough.
+_STEPS_BY_ROOT, _FEWEST_STEPS, _MOST_STEPS = 9, 150, 5000
+_PAPER_EPOCHS = 50
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,15 @@ class TrainingJob:
     normal: str | None = None
     origin: Network | None = None
     arrays: Arrays = field(default_factory=dict)
+
+    @property
+    def kind(self) -> Kind:
+        return signal_kind(self.source.windows.signal, self.recipe.kind)
+
+    @property
+    def front(self) -> str:
+        """The front end for this kind of signal. A user's own encoder expects raw channels."""
+        return FRONTS[self.kind] if self.encoder is None else "standard"
 
     @property
     def threads(self) -> int:
@@ -70,9 +84,15 @@ class TrainingJob:
         network.front.fit(torch.as_tensor(self.source.windows.x[rows], dtype=torch.float32))
         return network.to(self.device)
 
-    def plain_network(self) -> Network:
-        """What every route and both bounds train, so that they differ in their losses alone."""
-        return self.network(head="deep" if self.source.windows.signal.window < TINY else "wide")
+    def schedule(self, learning_rate: float) -> Schedule:
+        """How long a named method adapts: longer for more windows, and the papers' 50 epochs."""
+        most = max(map(len, (self.source, *self.unlabeled)))
+        steps = _STEPS_BY_ROOT * most**0.5
+        if self.recipe.paper:
+            steps = max(_PAPER_EPOCHS * most / Schedule.batch, Schedule.steps)
+        return Schedule(
+            int(min(max(steps, _FEWEST_STEPS), _MOST_STEPS)), Schedule.batch, learning_rate
+        )
 
     def fit(self, method: Method, domains: Domains, schedule: Schedule) -> History:
         """Train on the method's `schedule`, except where the recipe says otherwise."""
