@@ -28,6 +28,7 @@ class Comparison(NamedTuple):
     """One summary against the nearest state, `index`. Arrays are (channels, bands + 2), in dB.
 
     `rise` is over the state's typical level, and `allowed` is the rise at which a warning is due.
+    `pattern` is 0 for a typical healthy spectrum, and 1 at its limit.
     """
 
     state: str
@@ -125,7 +126,8 @@ class Baseline:
         pattern = 0.0
         if self.pattern is not None:
             noisier = max(self.windows / int(summary["windows"]), 1.0) ** 0.5
-            pattern = float(self.pattern.distance(np.array([summary]))[0]) / noisier
+            distance = float(self.pattern.distance(np.array([summary]))[0]) / noisier
+            pattern = (distance - self.pattern.usual) / (1 - self.pattern.usual)
         return Comparison(f"state {index + 1}", index, rise, allowed, pattern)
 
     def scores(self, x: Floats) -> Floats:
@@ -184,7 +186,9 @@ class Baseline:
             about = msgspec.json.decode(text, type=_About)
             pattern = None
             if "centres" in arrays:
-                pattern = Pattern(arrays["centres"], arrays["weights"], arrays["factors"])
+                pattern = Pattern(
+                    arrays["centres"], arrays["weights"], arrays["factors"], float(arrays["usual"])
+                )
             stored = (arrays[name] for name in _ARRAYS)
             return cls(about.signal, about.vouched, about.windows, *stored, pattern=pattern)
         except (BadZipFile, EOFError, KeyError, ValueError, msgspec.DecodeError) as error:

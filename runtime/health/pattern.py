@@ -19,6 +19,8 @@ _FACTORS, _ROWS_A_FACTOR = 12, 6
 _BORROWED_ROWS = 10
 # No feature is taken to be steadier than this: a tenth of a dB, or a hundredth of a band.
 _STEADIEST = 0.1
+# The limit is at least this many times the usual distance.
+_TIGHTEST = 1.1
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,13 @@ class Pattern:
     """A Gaussian of a few factors for each state. A distance over 1 is unhealthy.
 
     `weights` scale each feature, and what lies along `factors` (states, features, factors) is
-    then discounted.
+    then discounted. `usual` is the distance of a typical healthy row.
     """
 
     centres: Floats
     weights: Floats
     factors: Floats
+    usual: float = 0.0
 
     @classmethod
     def fit(cls, rows: NDArray[np.void], states: list[Indices]) -> Self:
@@ -47,10 +50,11 @@ class Pattern:
         distances = [np.concatenate(parts) for parts in left_out]
         usual = np.array([max(np.median(it), 1.0) for it in distances], np.float32)
         relative = np.concatenate([it / scale for it, scale in zip(distances, usual, strict=True)])
-        limit = max(float(np.quantile(relative, thresholds.PATTERN_QUANTILE)), 1.0)
+        limit = max(float(np.quantile(relative, thresholds.PATTERN_QUANTILE)), _TIGHTEST)
+        limit *= thresholds.PATTERN_MARGIN
         whole = cls._unscaled(points, states)
-        scales = usual[:, None] * (limit * thresholds.PATTERN_MARGIN)
-        return cls(whole.centres, whole.weights / scales, whole.factors)
+        weights = whole.weights / (usual[:, None] * limit)
+        return cls(whole.centres, weights, whole.factors, 1 / limit)
 
     @classmethod
     def _unscaled(cls, points: Floats, states: list[Indices]) -> Self:

@@ -28,7 +28,7 @@ RUN_FOLDER = "run"
 
 MONITOR = "monitor"
 MONITOR_CLASSES = ("normal", "anomaly")
-NORMAL_NAMES = ("normal", "healthy", "ok")
+NORMAL_NAMES = ("normal", "healthy", "ok", "good")
 VERSION_DIGITS = 12
 COPY_AGAIN = "Copy the whole folder again, or make it anew with `edgeda export`."
 

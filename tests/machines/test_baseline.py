@@ -149,6 +149,7 @@ def test_an_imbalance_that_quietens_a_fan_warns():
     assert set(levels(readings[:500])) == {"none"}
     assert set(levels(readings[502:])) == {"warning"}
     assert "changed shape" in readings[-1].cause
+    assert health.push(fan(10, seed=1), list(range(510, 520)))[-1].level == "none"
 
 
 def test_a_line_that_load_moves_across_a_bands_edge_is_no_rise():
