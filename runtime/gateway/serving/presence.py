@@ -43,6 +43,10 @@ class Presence:
         self.online = True
         return True
 
+    def expect(self, interval: float) -> None:
+        """The message just heard says how soon the next will follow, so nothing is guessed."""
+        self._pauses, self._awake_since = [interval], self._seen
+
     def has_left(self, now: float) -> bool:
         """Whether the device has just now been silent for too long."""
         silence = now - self._seen
