@@ -48,8 +48,9 @@ def find_entries(path: Path, request: Request) -> list[Entry]:
         tracks = _tracks_beside(path, options) if request.labelled else {}
     else:
         entries = _entries([source for source in sources if source.name not in tracks])
+    refusal = next(filter(None, map(formats.refusal, sources)), None)
     if not entries:
-        raise next(filter(None, map(formats.refusal, sources)), None) or DataError(
+        raise refusal or DataError(
             f"{path} holds no recording.",
             f"Recordings end in {', '.join((*formats.READERS, *formats.WORKBOOKS))} or .zip.",
         )
@@ -63,6 +64,8 @@ def find_entries(path: Path, request: Request) -> list[Entry]:
         entry.start = start if dated else None
     if options.layout:
         entries = _by_layout(path, entries, options.layout, request.labelled)
+    if refusal:
+        entries[0].notes.append(f"Not every file beside it is read. {refusal}")
     if request.labelled:
         _pair(entries, list(tracks.values()), options)
     return entries

@@ -25,7 +25,8 @@ def read_labview(source: Source, options: ReadOptions) -> Iterator[Table]:
     import lvm_read
 
     with reading(source.name, *_DAMAGE):
-        file = lvm_read.read_str(whole_text(source))  # `read` would load and leave a pickle
+        text = "".join(line.rstrip(" ") + "\n" for line in whole_text(source).splitlines())
+        file = lvm_read.read_str(text.rstrip() + "\n")  # `read` would load and leave a pickle
         segments = [file[number] for number in range(file["Segments"])]
         first = segments[0]
         if (domain := first.get("X_Dimension", ["Time"])[0]) not in ("Time", ""):
@@ -64,6 +65,8 @@ def read_uff(source: Source, options: ReadOptions) -> Iterator[Table]:
     with source.on_disk() as path, reading(source.name, Exception):  # pyuff raises nothing finer
         file = pyuff.UFF(str(path))
         sets = [file.read_sets(int(at)) for at in np.flatnonzero(file.get_set_types() == 58)]
+    if not sets:
+        raise DataError(f"{source.name} has no data set 58.", "Export the waveform as UFF 58.")
     sets = [
         found
         for found in sets

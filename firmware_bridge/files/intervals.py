@@ -1,15 +1,17 @@
 """Labels as intervals in a file beside the recording: a CSV, or Audacity's label track."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
 import numpy as np
 
-from edgeda.core.channels import class_key, parse_channel
+from edgeda.core.channels import class_key, parse_channel, split_axis
 from edgeda.core.errors import DataError
 from edgeda.firmware_bridge.clocks import epoch_unit
 from edgeda.firmware_bridge.files import roles
@@ -88,7 +90,7 @@ def read_label_file(source: Source, options: ReadOptions) -> LabelFile | None:
         if found is None:
             return None
         skip, separator, columns, headings = found
-        rows = list(csv.reader(whole_text(source).splitlines(), delimiter=separator))
+        rows = list(csv.reader(io.StringIO(whole_text(source), None), delimiter=separator))
     name = parse_channel(headings[columns["start"]])[0] if headings else ""
     ticks = {
         key: seconds_in(parse_channel(h)[1])
@@ -98,7 +100,7 @@ def read_label_file(source: Source, options: ReadOptions) -> LabelFile | None:
     intervals = []
     for number, row in enumerate(rows[skip:], skip + 1):
         cells = {key: row[at].strip() if at < len(row) else "" for key, at in columns.items()}
-        if not cells["label"] or cells["start"] in ("", "\\"):  # a line of Audacity's frequencies
+        if not cells["label"] or cells["start"] == "\\":  # a line of Audacity's frequencies
             continue
         try:
             times = {
@@ -182,26 +184,34 @@ def _find_columns(
             keys += ["label"] * roles.is_label(heading, options)
             keys += ["domain"] * roles.is_domain(heading, options)
             columns = dict.fromkeys(keys, position) | columns
+        if any(split_axis(parse_channel(heading)[0])[1] for heading in headings):
+            return None
         if "text" in columns:
             columns.setdefault("label", columns.pop("text"))
         if {"start", "label"} <= columns.keys() and columns.keys() & {"end", "duration"}:
             return number + 1, separator, columns, headings
-    separator = max("\t;,", key="".join(lines[:1]).count)
-    rows = [row for row in csv.reader(lines, delimiter=separator) if row and row[0] != "\\"]
-    try:
-        spans = np.array([[_seconds(start, 1), _seconds(end, 1)] for start, end, _ in rows])
-    except ValueError:
+    separator = max("\t;,", key="".join(lines).count)
+    rows = list(csv.reader(lines, delimiter=separator))
+    spans, labels, first = [], [], 0
+    for number, row in enumerate(rows):
+        with suppress(ValueError):
+            start, end, label = row[:3] if not "".join(row[3:]).strip() else ()
+            spans.append((_seconds(start, 1), _seconds(end, 1)))
+            labels.append(label)
+            first = first if len(spans) > 1 else number
+    if 2 * len(spans) <= sum(len(row) > 2 and row[0] not in ("", "\\") for row in rows):
         return None
+    starts, ends = np.transpose(spans)
     # A recording of time, value and label would have intervals that nearly all overlap.
-    if (
-        not rows
-        or (spans[:, 1] < spans[:, 0]).any()
-        or np.mean(spans[:, 1] > np.append(spans[1:, 0], np.inf)) > 0.5
-    ):
+    if (ends < starts).any() or 2 * np.count_nonzero(ends[:-1] > starts[1:]) > len(spans):
         return None
-    worded = any(re.search(r"[^\W\d]{2}", label) for *_, label in rows)
+    worded = any(re.search(r"[^\W\d]{2}", label) for label in labels)
     if _LABEL_WORDS.search(source.path.stem) or (worded and separator == "\t"):
-        return 0, separator, {"start": 0, "end": 1, "label": 2}, []
+        # Words above the first interval are a header. A digit there shows a line that is damaged.
+        damaged = (
+            first and len(rows[first - 1]) > 2 and re.search(r"\d", "".join(rows[first - 1][:2]))
+        )
+        return first - bool(damaged), separator, {"start": 0, "end": 1, "label": 2}, []
     return None
 
 

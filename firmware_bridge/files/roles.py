@@ -30,7 +30,7 @@ _RPM = re.compile(r"(.*_)?rpm")
 _OTHER = re.compile(
     r"|unnamed(_\d+)?|device|session|trial|take|run|recording|burst|(.*_)?(accuracy|status|flags?)"
     r"|abs(olute)?(_.*)?|(.*_)?(magnitude|norm|resultant|total)|tgf|battery(_.*)?|rssi|version"
-    r"|lat|lon|lng|latitude|longitude|alt|altitude|age|gender|sex|marker|event|comment|(.*_)?hz"
+    r"|lat|lon|lng|latitude|longitude|alt|altitude|age|gender|sex|marker|event|comment|.+_hz"
     r"|(utc_)?(year|month|day|hour|minute|second|nano)s?|(milli|micro)seconds?"
 )
 _ORIGIN = re.compile(r"(sensor|device|node)(_?(id|name|type))?|id|name|type|source|address")

@@ -21,7 +21,7 @@ _EVEN = 1.75  # samples by which rows may stray from an even rate
 _NOTES = {
     "timeless": ROWS_LEFT_OUT + " because they have no time: {:,}.",
     "repeated": ROWS_LEFT_OUT + " because they repeat the one before: {:,}.",
-    "disordered": "Rows were out of order in {:,} places, and are sorted by time.",
+    "disordered": "Rows that were out of order are sorted by time. Places: {:,}.",
 }
 
 
@@ -56,20 +56,17 @@ def _ordered(blocks: Iterator[Recording], period: float | None) -> Iterator[Reco
     """The end of each block waits for the next, which may hold rows that belong before it."""
     counts: Counter[str] = Counter()
     held: list[Recording] = []
-    latest, newest_first = None, None
+    latest, turns, newest_first = None, 0, None
     for block, last in with_last(blocks):
         times = np.asarray(block.times)
         if not (stamped := np.isfinite(times)).all():
             counts["timeless"] += int(np.isfinite(block.values[~stamped]).any(axis=1).sum())
             block, times = block.take(stamped), times[stamped]
         if period and len(times):
-            if latest is not None:
-                times = times + period * (latest // period)
             steps = np.diff(times, prepend=times[0] if latest is None else latest)
-            # A long step forward is a hole, unless a stray row has just stepped back over the wrap.
-            forward = np.abs(steps - period) < period / 1000
-            times = times + period * np.cumsum((steps < -period / 2).astype(int) - forward)
-            block, latest = replace(block, times=times), times[-1]
+            wraps = turns + np.cumsum(steps < -period / 2)
+            latest, turns, times = times[-1], wraps[-1], times + period * wraps
+            block = replace(block, times=times)
         if newest_first is None:
             steps = np.diff(times)
             newest_first = np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0)

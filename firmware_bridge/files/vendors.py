@@ -75,26 +75,26 @@ VENDORS = (
     ),
     Vendor(
         "Xsens MT",
-        r"^//[^\0]*^\W*(Packet)?Counter\W|^PacketCounter\t",
+        r"^\W?//[^\0]*^\W?(Packet ?)?Counter\W|\APacket ?Counter\t",
         units={"acc": "m/s^2", "linear_acc": "m/s^2", "gyro": "rad/s"},
-        clocks=(("SampleTimeFine", 1e-4, 2**32), ("(Packet)?Counter", None, 2**16)),
+        clocks=(("Sample ?Time ?Fine", 1e-4, 2**32), ("(Packet ?)?Counter", None, 2**16)),
     ),
     Vendor(
         "Movella DOT",
-        r"PacketCounter\W+SampleTimeFine",
+        r"Sample ?Time ?Fine",
         units={"acc": "m/s^2", "linear_acc": "m/s^2", "gyro": "deg/s"},
-        clocks=(("SampleTimeFine", 1e-6, 2**32),),
+        clocks=(("Sample ?Time ?Fine", 1e-6, 2**32),),
     ),
     Vendor(
         "Shimmer",
-        r"(Accel_(LN|WR)|Gyro)_[XYZ]_(UN)?CAL",
+        r"(Accel[_ ](LN|WR)|Gyro)[_ ][XYZ][_ ](UN)?CAL",
         sensors={
-            r"(?:.*_)?Accel_WR_([xyz])_CAL": "acc",
-            r"(?:.*_)?Accel_LN_([xyz])_CAL": "acc",
-            r"(?:.*_)?Gyro_([xyz])_CAL": "gyro",
-            r"(?:.*_)?Mag_([xyz])_CAL": "mag",
+            r"(?:.*[_ ])?Accel[_ ]WR[_ ]([xyz])[_ ]CAL": "acc",
+            r"(?:.*[_ ])?Accel[_ ]LN[_ ]([xyz])[_ ]CAL": "acc",
+            r"(?:.*[_ ])?Gyro[_ ]([xyz])[_ ]CAL": "gyro",
+            r"(?:.*[_ ])?Mag[_ ]([xyz])[_ ]CAL": "mag",
         },
-        clocks=((r"(.*_)?Timestamp\w*(?<!Formatted)(?<!FormattedUnix)_CAL", 1e-3, None),),
+        clocks=((r"(.*[_ ])?Timestamp\w*(?<!Formatted)(?<!FormattedUnix)[_ ]CAL", 1e-3, None),),
     ),
     Vendor(
         "MetaWear",
@@ -108,8 +108,8 @@ VENDORS = (
     ),
     Vendor(
         "Physics Toolbox",
-        r"\bgFx\b|^time\W+ax\b.*\baz\b.*\ba(T|Total)\b",
-        sensors={r"gF([xyz])": "acc", r"a([xyz])": "linear_acc", r"B([xyz])": "mag"},
+        r"\bg ?Fx\b|^time\W+ax\b.*\baz\b.*\ba(T|Total)\b",
+        sensors={r"g ?F([xyz])": "acc", r"a([xyz])": "linear_acc", r"B([xyz])": "mag"},
         units={"acc": "g", "linear_acc": "m/s^2", "gyro": "rad/s", "mag": "uT"},
     ),
     Vendor(
@@ -151,6 +151,7 @@ VENDORS = (
     ),
 )
 
+_SEARCHED = 1 << 13  # characters at the top of a file
 _RATE = re.compile(
     r"(?:(?:sampl\w*|output|update|measurement|data)[ _]*(?:rate|freq\w*)|\bodr\b|\bfs(?=.*Hz)"
     r"|\b(?:at|rate)(?=\W+[\d.,]+ ?k?Hz))"
@@ -166,7 +167,7 @@ _START = re.compile(
 def stated_rate(preamble: str, decimal: str) -> float | None:
     """The rate that the text above a table states, if it states just one."""
     rates = set()
-    for found in _RATE.finditer(preamble):
+    for found in _RATE.finditer(preamble[:_SEARCHED]):
         number, unit = found["number"], (found["before"] + found["after"]).lower()
         if found["after"].lower() not in ("", "hz", "khz", "sps", "samples"):
             continue
@@ -178,7 +179,11 @@ def stated_rate(preamble: str, decimal: str) -> float | None:
 
 def refuse_wrong_export(name: str, text: str) -> None:
     """By the text at the top of a file, before its columns can cause a vaguer message."""
-    if (vendor := _vendor(text)) and vendor.wrong and re.search(vendor.wrong, text, re.IGNORECASE):
+    if (
+        (vendor := _vendor(text))
+        and vendor.wrong
+        and re.search(vendor.wrong, text[:_SEARCHED], re.IGNORECASE)
+    ):
         raise _wrong_export(name, vendor)
 
 
@@ -220,7 +225,9 @@ def translate(table: Table, rate: float | None) -> Table:
 
 def _vendor(text: str) -> Vendor | None:
     flags = re.IGNORECASE | re.MULTILINE
-    return next((vendor for vendor in VENDORS if re.search(vendor.mark, text, flags)), None)
+    return next(
+        (vendor for vendor in VENDORS if re.search(vendor.mark, text[:_SEARCHED], flags)), None
+    )
 
 
 def _wrong_export(name: str, vendor: Vendor) -> DataError:
@@ -267,7 +274,7 @@ def _sensors_only(vendor: Vendor, columns: list[Column]) -> list[Column]:
 
 def _start(preamble: str) -> float | None:
     """ActiGraph's rows have no times, but its header dates the first."""
-    if found := _START.search(preamble):
+    if found := _START.search(preamble[:_SEARCHED]):
         order = dict.fromkeys(re.findall("[dMy]", found["order"]))
         with suppress(ValueError, KeyError):
             date = dict(zip(order, map(int, re.findall(r"\d+", found["date"])), strict=True))

@@ -72,7 +72,7 @@ def day_first(t):
 
 
 CLOCKS = {
-    "day first": (day_first(N / 50), None),
+    "day first": (day_first(N / 50 + N // 2500 * 86_400), None),
     "time of day": (np.array([stamp[11:] for stamp in day_first(N / 50)]), None),
     "whole seconds": (EPOCH + N // 50, None),
     "jitter": (np.cumsum(np.random.default_rng(0).uniform(0.008, 0.032, ROWS)).round(3), None),

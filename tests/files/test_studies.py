@@ -68,7 +68,7 @@ def test_classes_are_merged_renamed_and_dropped(tmp_path, caplog):
     ("clock", "name", "text"),
     [
         (0, "a.txt", "1.000000\t5.000000\twalk\n\\\t0.0\t9.0\n6,0\t10,0\tsit\n"),
-        (EPOCH, "a_labels.txt", "1\t5\twalk\n6\t10\tsit\n"),
+        (EPOCH, "a_labels.txt", "Take 1\n1\t5\twalk\t\n\t\t\n6\t10\tsit\t\n"),
         (
             0,
             "a.labels.csv",

@@ -90,6 +90,11 @@ TEXTS = {
         ),
         "acc",
     ),
+    "movella_with_tabs.csv": (
+        "DeviceTag:\t7\n"
+        + table(["PacketCounter", "SampleTimeFine", *each("Acc_{}")], [N, 20_000 * N, *SI], "\t"),
+        "acc",
+    ),
     "ximu3.csv": (
         table(["Timestamp (us)", *each("Accelerometer {} (g)")], [20_000 * N, *ACC.T]),
         "acc",
