@@ -22,8 +22,8 @@ def backtest(
         str | None,
         typer.Option(
             metavar="T",
-            help="The end of the healthy period: seconds on the data's clock, a date, or a share "
-            "such as 20%.",
+            help="The end of the healthy period: a time on the data's clock (5600, 36h), a date, "
+            "or a share such as 20%.",
         ),
     ] = None,
     model: Annotated[

@@ -21,6 +21,9 @@ def demo(
     only: Annotated[
         Literal["wearable", "machine"] | None, typer.Option(help="Show one of the two.")
     ] = None,
+    data_only: Annotated[
+        bool, typer.Option("--data-only", help="Only write the recordings, to --out.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Watch a gateway re-adapt to a new person, and a simulated pump wear out."""
@@ -31,6 +34,9 @@ def demo(
     from edgeda.core.errors import require_extra
     from edgeda.core.outputs import staged
 
+    if data_only:
+        print(*_write_data(out, only), sep="\n")
+        return
     if only != "machine":
         require_extra("demo", "torch", "onnx", "amqtt", "seglearn")
 
@@ -56,9 +62,31 @@ def demo(
     print(msgspec.json.encode(facts).decode() if as_json else "\n\n".join(texts))
 
 
+def _write_data(out: Path | None, only: str | None) -> list[Path]:
+    from edgeda.core.errors import UsageError, require_extra
+    from edgeda.core.outputs import staged
+    from edgeda.toolkit.demo.pump import write_pump
+
+    if out is None:
+        raise UsageError("--data-only needs a folder to write to.", "Give one with --out.")
+    written: list[Path] = []
+    with staged(out) as folder:
+        if only != "machine":
+            require_extra("demo", "seglearn")
+            from edgeda.toolkit.demo.exercises import CREDIT, write_wearers
+
+            print(CREDIT, file=sys.stderr)
+            written += write_wearers(folder / "data")
+        if only != "wearable":
+            written += write_pump(folder / ("" if only else "pump"))
+    return [out / path.relative_to(folder) for path in written]
+
+
 def _machine_summary(outcome: "MachineDemo") -> str:
+    from edgeda.toolkit.backtest.result import moment
+
     return (
-        f"A simulated pump, whose fault begins at {outcome.onset:.0f} s:\n"
+        f"A simulated pump, whose fault begins at {moment(outcome.onset)}:\n"
         f"{describe(outcome.backtest)}\n\n"
         "This fault is simulated, and tidier than a real one. Try `edgeda backtest` on your data."
     )

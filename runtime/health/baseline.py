@@ -67,17 +67,20 @@ class Baseline:
 
     @classmethod
     def fit(
-        cls, signal: Signal, rows: NDArray[np.void], *, vouched: bool, pattern: bool = False
+        cls, signal: Signal, rows: NDArray[np.void], *, vouched: bool, single_windows: bool = False
     ) -> Self:
         """Learn from healthy summaries, in time order.
 
         A fall in a bearing's bands is running in, so where those are heard only rises count,
-        unless `pattern` is asked for. Below them any change of a vouched-for spectrum counts.
+        except in `single_windows`. Below them any change of a vouched-for spectrum counts.
         """
         levels, rpm = rows["levels"].astype(np.float32), rows["rpm"]
         states = find_states(levels, rpm)
-        pattern = pattern or (vouched and not analyser_of(signal).hears_bearings)
-        enough = sum(map(len, states)) >= thresholds.PATTERN_ROWS
+        pattern, slow = None, not analyser_of(signal).hears_bearings
+        if (single_windows or (vouched and slow)) and len(rows) >= thresholds.PATTERN_ROWS:
+            pattern = Pattern.fit(rows, states)
+            if not single_windows:
+                pattern = pattern.widened(max(thresholds.PATTERN_SURE_ROWS / len(rows), 1) ** 0.5)
         return cls(
             signal,
             vouched,
@@ -89,7 +92,7 @@ class Baseline:
             np.array([(rpm[it].min(), rpm[it].max()) for it in states]),
             np.array([rows["envelope"][it].mean(axis=0, dtype=np.float32) for it in states]),
             thinned(rows, KEPT_ROWS).copy(),
-            Pattern.fit(rows, states) if pattern and enough else None,
+            pattern,
         )
 
     @classmethod
@@ -99,7 +102,7 @@ class Baseline:
         One window may hold a knock, so the bands' limits are widened until few healthy ones pass.
         """
         rows = analyser_of(signal).summaries(x[:: -(-len(x) // _FITTED_WINDOWS)])
-        fitted = cls.fit(signal, rows, vouched=True, pattern=True)
+        fitted = cls.fit(signal, rows, vouched=True, single_windows=True)
         knocks = np.quantile(fitted._band_scores(rows), thresholds.PATTERN_QUANTILE)
         wider = max(thresholds.KNOCK_MARGIN * float(knocks), 1.0)
         limits = fitted.typical + wider * (fitted.limits - fitted.typical)

@@ -9,7 +9,7 @@ import numpy as np
 from edgeda.core.signal import Floats
 from edgeda.runtime.health import causes, thresholds
 from edgeda.runtime.health.baseline import Baseline, Comparison
-from edgeda.runtime.health.features import BANDS, RMS, analyser_of
+from edgeda.runtime.health.features import BANDS, KURTOSIS, RMS, analyser_of
 from edgeda.runtime.health.reading import NEW_STATE, STOPPED, Reading
 
 
@@ -57,7 +57,7 @@ class Condition:
         over = _sustained(rises - allowed)
         danger = (
             before.level == "danger"
-            or over[:, RMS].max() > thresholds.RMS_DANGER
+            or over[:, [KURTOSIS, RMS]].max() > thresholds.RMS_DANGER
             or over[:, BANDS].max() > thresholds.BAND_DANGER
         )
         rise = np.median(rises[-thresholds.RUN :], axis=0)

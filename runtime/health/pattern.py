@@ -3,7 +3,7 @@
 This sees what no single band shows, and falls as well as rises: an imbalance can quieten a fan.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -75,6 +75,11 @@ class Pattern:
             factors[state, :, :count] = axes[:, size - count :] * np.sqrt(1 - rest / along)
             weights[state] = 1 / (spread * np.sqrt(rest * size))
         return cls(centres, weights, factors)
+
+    def widened(self, times: float) -> Self:
+        """With the limit so many times as far from the usual distance."""
+        limit = self.usual + (1 - self.usual) * times
+        return replace(self, weights=self.weights / limit, usual=self.usual / limit)
 
     def distance(self, rows: NDArray[np.void]) -> Floats:
         nearest: Floats = self._distances(_points(rows)).min(axis=0)

@@ -18,7 +18,8 @@ RMS_RISE_TIGHT, RMS_RISE = 0.5, 2.0
 # What varies between states may vary within one too, up to this much.
 RMS_WANDER = 3.0
 
-# Danger lies this far over the warning limit: about one zone of ISO 20816 for the overall level.
+# Danger lies this far over the warning limit: about one zone of ISO 20816 for the overall level,
+# and the same for the kurtosis.
 RMS_DANGER, BAND_DANGER = 6.0, 10.0
 
 # A rise counts when it holds for a run of periods, or for most of the recent ones. An alarm's
@@ -42,6 +43,8 @@ NEW_STATE_MARGIN = 6.0
 # The pattern's limit is this quantile of healthy rows that it was not fitted on, times a margin.
 PATTERN_QUANTILE, PATTERN_MARGIN = 0.99, 1.01
 PATTERN_ROWS = 20
+# Fewer periods than this show too little of how a machine wanders, so its alarm waits for more.
+PATTERN_SURE_ROWS = 300
 # A band in a single window is allowed this many times the rise that healthy knocks gave it.
 KNOCK_MARGIN = 1.5
 

@@ -67,7 +67,7 @@ def test_snapshots_an_npz_and_any_spelling_of_the_period_agree(failing, tmp_path
 
 def test_each_return_of_a_fault_is_listed(tmp_path):
     path = save_bursts(tmp_path / "pump.npz", bursts([0] * 40 + ([0.3] * 5 + [0] * 15) * 2))
-    assert rises(backtest(path, 30 * HOUR)) == [(42, "warning"), (62, "warning")]
+    assert rises(backtest(path, "30h")) == [(42, "warning"), (62, "warning")]
 
 
 def test_a_stream_of_a_slow_fan():
@@ -121,4 +121,6 @@ def test_the_demo_says_that_its_pump_is_simulated(cli, tmp_path):
     assert all(word in said for word in ("simulated", "warning", "danger", "outer race"))
     found = json.loads(cli("demo", "--only", "machine", "--json").out)["machine"]
     assert found["backtest"]["alarms"][0]["t"] > found["onset"]
-    assert {"healthy.npz", "later.npz"} <= {it.name for it in (tmp_path / "pump").iterdir()}
+    assert (tmp_path / "pump" / "trend.html").exists()
+    listed = cli("demo", "--only", "machine", "--data-only", "--out", "data").out.split()
+    assert listed == sorted(f"data/{it.name}" for it in (tmp_path / "data").iterdir())

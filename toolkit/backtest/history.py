@@ -13,6 +13,7 @@ import numpy as np
 from edgeda.core.errors import DataError, UsageError
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.data import History, ReadOptions
+from edgeda.runtime.gateway.settings import parse_duration
 from edgeda.runtime.health import parse_orders, thresholds
 from edgeda.runtime.model import Model
 from edgeda.runtime.windows import Windows
@@ -40,8 +41,8 @@ def backtest(
 
     Args:
         data: A recording, an npz of bursts, a folder of dated snapshots, or windows with times.
-        healthy_until: The end of the healthy period: seconds on the data's clock, a date, or a
-            share of its time such as "20%". With none, the baseline is the monitor's, or else is
+        healthy_until: The end of the healthy period: a time on the data's clock (seconds, or
+            as in "36h"), a date, or a share of its time such as "20%". With none, the baseline is the monitor's, or else is
             learned from the first data.
         model: A classifier, to name faults, or a monitor.
         orders: A bearing's defect frequencies as multiples of the shaft's speed, such as
@@ -128,12 +129,15 @@ def _seconds(
             return start + share * (end - start)
         if math.isfinite(seconds := float(text)):
             return seconds
+    with suppress(UsageError):
+        if text[-1:].isalpha():
+            return parse_duration(text)
     with suppress(ValueError):
         date = datetime.fromisoformat(text)
         return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
     raise UsageError(
         f"The end of the healthy period, '{text}', cannot be read.",
-        "Give seconds on the data's clock, a date such as 2024-03-01T12:00, or a share like 20%.",
+        "Give a time on the data's clock (5600, 36h), a date (2024-03-01T12:00) or a share (20%).",
     )
 
 

@@ -38,6 +38,10 @@ class Wearer(NamedTuple):
         return f"person {self.person} ({self.wrist} wrist)"
 
 
+SOURCE, TARGET = Wearer(7, "right"), Wearer(8, "left")
+STREAMED_SHARE = 0.6
+
+
 def read_exercises() -> dict[Wearer, dict[str, Floats]]:
     """One recording (rows, channels) of each exercise, for each person and wrist."""
     content = Path(str(distribution("seglearn").locate_file(_FILE))).read_bytes()
@@ -68,3 +72,16 @@ def write_recordings(folder: Path, recordings: dict[str, Floats], labelled: bool
             comments="",
         )
     return folder
+
+
+def write_wearers(folder: Path) -> tuple[Path, Path, Path]:
+    """The labelled source, the target's unlabeled stream, and the labelled rest of it."""
+    wearers = read_exercises()
+    cuts = {name: int(STREAMED_SHARE * len(rows)) for name, rows in wearers[TARGET].items()}
+    stream = {name: rows[: cuts[name]] for name, rows in wearers[TARGET].items()}
+    test = {name: rows[cuts[name] :] for name, rows in wearers[TARGET].items()}
+    return (
+        write_recordings(folder / "source", wearers[SOURCE], labelled=True),
+        write_recordings(folder / "stream", stream, labelled=False),
+        write_recordings(folder / "test", test, labelled=True),
+    )

@@ -18,12 +18,10 @@ from edgeda.runtime.model_folder.manifest import GRAPHS
 from edgeda.runtime.prediction import evaluate
 from edgeda.runtime.scoring import Scores
 from edgeda.runtime.streaming.replay import Playback, play_to_mqtt, read_stretches
-from edgeda.toolkit.demo.exercises import Wearer, read_exercises, write_recordings
+from edgeda.toolkit.demo.exercises import SOURCE, TARGET, write_wearers
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.training import train
 
-SOURCE, TARGET = Wearer(7, "right"), Wearer(8, "left")
-STREAMED_SHARE = 0.6
 HOP = 32
 DEVICE = "watch"
 PATIENCE = 600.0
@@ -41,7 +39,7 @@ class DemoResult(msgspec.Struct, frozen=True):
 
 def run_demo(folder: Path, say: Callable[[str], object] = lambda _: None) -> DemoResult:
     """Train on one person, serve another, and let the gateway re-adapt. Files go in `folder`."""
-    source, stream, test = _write_data(folder / "data")
+    source, stream, test = write_wearers(folder / "data")
     say(f"1/4 Training on {SOURCE}: seven shoulder exercises, with labels.")
     run = train(load_labeled(source, hop=HOP), progress=True)
 
@@ -54,18 +52,6 @@ def run_demo(folder: Path, say: Callable[[str], object] = lambda _: None) -> Dem
     adapted = StateFolder(state).models / played.model
     before, after = (evaluate(each, test, hop=HOP) for each in (model, adapted))
     return DemoResult(str(SOURCE), str(TARGET), played, before, after)
-
-
-def _write_data(folder: Path) -> tuple[Path, Path, Path]:
-    wearers = read_exercises()
-    cuts = {name: int(STREAMED_SHARE * len(rows)) for name, rows in wearers[TARGET].items()}
-    stream = {name: rows[: cuts[name]] for name, rows in wearers[TARGET].items()}
-    test = {name: rows[cuts[name] :] for name, rows in wearers[TARGET].items()}
-    return (
-        write_recordings(folder / "source", wearers[SOURCE], labelled=True),
-        write_recordings(folder / "stream", stream, labelled=False),
-        write_recordings(folder / "test", test, labelled=True),
-    )
 
 
 def _serve(model: Path, state: Path, stream: Path, say: Callable[[str], object]) -> Round:
