@@ -21,7 +21,7 @@ class Footprint(msgspec.Struct, frozen=True):
 
 
 def measure(folder: Path) -> dict[Precision, Footprint]:
-    graphs = [Model.load(folder, precision).graph for precision in GRAPHS]
+    graphs = [graph for precision in GRAPHS if (graph := Model.load(folder, precision).graph)]
     with np.load(folder / VECTORS) as vectors:
         x = np.resize(vectors["x"], (BATCH, *graphs[0].window_shape))
     times = zip(best_seconds(graphs, x[:1], 30), best_seconds(graphs, x, 3), strict=True)

@@ -87,8 +87,10 @@ def _dense(node: Node) -> tuple[str, Array, Array | None] | None:
     """The input, weights and bias of a plain dense layer in float."""
     if node.operator not in ("MatMul", "Gemm") or node.attributes.get("transA"):
         return None
-    source, weight, bias = [*node.inputs, None][:3]
-    if not isinstance(weight, np.ndarray) or weight.ndim != 2 or isinstance(bias, str):
+    source, weight, *rest = node.inputs
+    bias = rest[0] if rest else None
+    constant = isinstance(weight, np.ndarray) and not isinstance(bias, str)
+    if not (constant and isinstance(source, str)) or weight.ndim != 2:
         return None
     weight = node.attributes.get("alpha", 1) * (
         weight.T if node.attributes.get("transB") else weight

@@ -167,8 +167,8 @@ class _Lowering:
             program.member((x.scale * weight.scale / scale).astype(np.float32)),
             program.member(np.array([x.zero, zero], np.int32)),
         )
-        sizes = (channels, taps.length, filters, taps.steps)
-        sizes += (taps.kernel, taps.stride, taps.dilation, taps.before)
+        sizes = [channels, taps.length, filters, taps.steps]
+        sizes += [taps.kernel, taps.stride, taps.dilation, taps.before]
         program.steps.append(
             [
                 "{",

@@ -199,7 +199,7 @@ def _convolution(call: Call) -> Tensor:
 
 def _pool(call: Call) -> Tensor:
     x = call.tensor(0)
-    taps = Taps(call, x.shape, call.get("kernel_shape"))
+    taps = Taps(call, x.shape, call.get("kernel_shape", ()))
     average = call.operator == "AveragePool"
     if average and taps.before + taps.after and not call.get("count_include_pad"):
         raise NotImplementedError("that leaves its padding uncounted")

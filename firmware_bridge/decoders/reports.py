@@ -11,8 +11,8 @@ from edgeda.core.signal import Floats
 # How a report and a request start. Other frames that start with the mark hold samples.
 REPORT, REQUEST = STARTS = (b"\xed\x02", b"\xed\x03")
 _STARTS, _HAS_WINDOW, _FAVOURED = 1, 2, 4
-# start, labels, flags, signature, model, hop, clock in microseconds
-_REPORT = struct.Struct("<2sBBI6sHQ")
+# start, labels, flags, signature, model, hop, clock in microseconds, pause
+_REPORT = struct.Struct("<2sBBI6sHQB")
 # start, model, version, layout, offset, piece size, refusal
 _REQUEST = struct.Struct("<2s6sI8sIHB")
 REQUEST_TAG_BYTES = 16
@@ -22,14 +22,16 @@ _FAULTS = (None, "frozen", "stopped")
 class Report(msgspec.Struct, kw_only=True):
     """The results of windows `hop` samples apart, the first of which starts at `t`.
 
-    `starts` says that they continue no earlier report. `window` is empty, or the last one, packed;
-    it is `favoured` if it had over twice the usual chance of being sent.
+    `starts` says that they continue no earlier report, and the next follows within `pause` seconds.
+    `window` is empty, or the last one, packed. It is `favoured` if it had over twice the usual
+    chance of being sent.
     """
 
     signature: int
     model: bytes
     t: float
     hop: int
+    pause: int
     guesses: list[int]
     confidences: list[float]
     novelties: list[float]
@@ -67,7 +69,7 @@ def decode_report(frame: bytes, device: str | None = None) -> Report | Request:
         return Request(model, version, layout, offset, size, refusal, signed, tag, device)
     if len(frame) < _REPORT.size:
         raise DecodeError("The report has no whole header.")
-    _, count, flags, signature, model, hop, clock = _REPORT.unpack_from(frame)
+    _, count, flags, signature, model, hop, clock, pause = _REPORT.unpack_from(frame)
     end = _REPORT.size + 4 * count
     labels, window = frame[_REPORT.size : end], frame[end:]
     if len(frame) < end or bool(window) != bool(flags & _HAS_WINDOW):
@@ -79,6 +81,7 @@ def decode_report(frame: bytes, device: str | None = None) -> Report | Request:
         model=model,
         t=clock / 1e6,
         hop=hop,
+        pause=pause,
         guesses=list(labels[0::4]),
         confidences=[value / 255 for value in labels[1::4]],
         novelties=[value / 64 for value in labels[2::4]],

@@ -19,7 +19,7 @@ from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.store.exports import export_history
 from support.broker import HOST, PASSWORD, example_broker, needs_mosquitto, until
 from support.firmware import Board, frames_of, mqtt_board, play
-from support.gateway import Scripted, parsed
+from support.gateway import Scripted, Stepped, parsed
 from support.signals import SIGNAL, samples
 
 INSTALLED = 1
@@ -152,7 +152,7 @@ def test_repeated_foreign_and_damaged_reports_are_not_believed(tiny, sensor, bro
         "twice": frames + frames,
         "foreign": [first[:4] + bytes(4) + first[8:]],
         "damaged": [
-            first[:24] + b"\x09" + first[25:],
+            first[:25] + b"\x09" + first[26:],
             first[:-1],
             first[:3] + b"\x03" + first[4:] + b"x",
         ],
@@ -182,6 +182,17 @@ def test_a_round_leaves_out_half_of_the_favoured_windows(tiny, sensor, broker, t
         until(lambda: gateway.status().buffered == 12)
         gateway.control.adapt_now("collar")
         assert len(until(lambda: gateway.jobs)[0]["target"]["x"]) == 8
+
+
+def test_a_sensor_is_online_for_as_long_as_its_reports_may_wait(tiny, sensor):
+    gateway = Stepped(tiny / "first")
+    frames, _ = play(sensor, stream("normal", 20, 10))
+    report = decode_report(frames[0], "collar")
+    on_sensor.OnSensor(gateway.fleet, None).receive([report], None, gateway.now, 0)
+    gateway.wait(30)
+    assert gateway.said("collar", "availability") == ["online"]
+    gateway.wait(30)
+    assert gateway.said("collar", "availability") == ["online", "offline"]
 
 
 def test_a_fall_and_the_stillness_after_it_do_not_pass_for_a_frozen_sensor():

@@ -87,12 +87,13 @@ def test_every_window_is_reported_as_a_gateway_would_classify_it(sensor, models)
         assert np.abs(unpack_window(packed, 3, 128) - window).max() <= np.ptp(window) / 500
 
 
-def test_an_alarm_is_reported_at_once_and_a_calm_label_within_eight_seconds(sensor):
-    found = reports(play(sensor, frames_of(ROWS[:2560], SIGNAL), budget=1)[0])
-    assert max(len(it.guesses) for it in found) == 6
+def test_an_alarm_is_reported_at_once_and_other_labels_in_batches(sensor):
+    found = reports(play(sensor, frames_of(ROWS[:2560], SIGNAL))[0])
+    assert 10 < max(len(it.guesses) for it in found) * 1.28 < found[0].pause < 20
     first = next(at for at, it in enumerate(found) if any(it.guesses))
     assert not any(found[first].guesses[:-1])
-    assert [len(it.guesses) for it in found[first + 1 : first + 4]] == [1, 1, 6]
+    sizes = [len(it.guesses) for it in found[first + 1 : first + 4]]
+    assert sizes[:2] == [1, 1] and sizes[2] > 5
 
 
 def test_no_window_spans_lost_rows_and_a_dead_sensor_is_flagged(sensor):

@@ -16,8 +16,9 @@
 
 #define EDGEDA_HOP_ (EDGEDA_SAMPLES > 1 ? EDGEDA_SAMPLES / 2 : 1)
 #define EDGEDA_MOST_LABELS_ 32
-/* A gateway calls a device offline after ten silent seconds. */
-#define EDGEDA_REPORT_SECONDS_ 8.0f
+/* Labels wait until their headers take no more than this share of the budget, or for a minute. */
+#define EDGEDA_HEADER_SHARE_ 0.15f
+#define EDGEDA_LONGEST_WAIT_ 60.0f
 /* The first windows of an alarm go at once, as many as the gateway needs to believe it. */
 #define EDGEDA_URGENT_WINDOWS_ 3
 /* Charged for each message: MQTT's header and topic. */
@@ -31,8 +32,9 @@
 /* Class shares and the usual chance of being sent are averaged over about this many windows. */
 #define EDGEDA_MEMORY_ 1024
 
+#define EDGEDA_HEADER_SIZE_ 25
 #define EDGEDA_WINDOW_SIZE (EDGEDA_CHANNELS * (8 + EDGEDA_SAMPLES))
-#define EDGEDA_REPORT_SIZE (24 + 4 * EDGEDA_MOST_LABELS_ + EDGEDA_WINDOW_SIZE)
+#define EDGEDA_REPORT_SIZE (EDGEDA_HEADER_SIZE_ + 4 * EDGEDA_MOST_LABELS_ + EDGEDA_WINDOW_SIZE)
 
 enum { EDGEDA_STARTS_ = 1, EDGEDA_HAS_WINDOW_ = 2, EDGEDA_FAVOURED_ = 4 };
 enum { EDGEDA_FROZEN_ = 1, EDGEDA_STOPPED_ = 2 };
@@ -45,6 +47,8 @@ typedef struct {
   float probabilities[EDGEDA_CLASSES];
   /* The classes that are reported without delay. The model's alarm classes, unless changed. */
   uint8_t urgent[EDGEDA_CLASSES];
+  /* How long other labels may wait for company, up to 255. It follows the budget, unless changed. */
+  uint8_t wait_seconds;
 
   edgeda_send send;
   uint32_t budget, random, next_seq;
@@ -60,7 +64,10 @@ typedef struct {
  * are always sent, and raw windows take what they leave of it. */
 static inline void edgeda_sensor_begin(edgeda_sensor *sensor, edgeda_send send, uint32_t budget) {
   const uint8_t model[] = EDGEDA_MODEL_ID, urgent[] = EDGEDA_ALARM_CLASSES;
+  const float wait = 3600.0f * (EDGEDA_HEADER_SIZE_ + EDGEDA_MESSAGE_COST_) /
+                     (EDGEDA_HEADER_SHARE_ * (float)budget + 1);
   memset(sensor, 0, sizeof *sensor);
+  sensor->wait_seconds = (uint8_t)(wait < EDGEDA_LONGEST_WAIT_ ? wait + 1 : EDGEDA_LONGEST_WAIT_);
   memcpy(sensor->model, model, sizeof model);
   memcpy(sensor->urgent, urgent, sizeof urgent);
   sensor->label = -1;
@@ -109,7 +116,9 @@ static inline void edgeda_sensor_flush(edgeda_sensor *sensor) {
   memcpy(out, sensor->model, 6);
   out = edgeda_put_(out + 6, EDGEDA_HOP_, 2);
   out = edgeda_put_(out, (uint32_t)sensor->first_us, 4);
-  out = edgeda_put_(out, (uint32_t)(sensor->first_us >> 32), 4) + 4 * sensor->labels;
+  out = edgeda_put_(out, (uint32_t)(sensor->first_us >> 32), 4);
+  *out++ = edgeda_byte_(sensor->wait_seconds + EDGEDA_HOP_ / EDGEDA_RATE);
+  out += 4 * sensor->labels;
   for (int c = 0; c < EDGEDA_CHANNELS && (sensor->flags & EDGEDA_HAS_WINDOW_); c++) {
     out = edgeda_put_channel_(out, sensor->window[c]);
   }
@@ -175,7 +184,7 @@ static inline uint8_t edgeda_choose_(edgeda_sensor *sensor, float novelty) {
 
 static inline void edgeda_report_(edgeda_sensor *sensor, int label, uint64_t start_us) {
   const uint8_t fault = edgeda_fault_(sensor);
-  uint8_t *out = sensor->report + 24 + 4 * sensor->labels;
+  uint8_t *out = sensor->report + EDGEDA_HEADER_SIZE_ + 4 * sensor->labels;
   if (!sensor->labels++) sensor->first_us = start_us;
   sensor->label = label;
   out[0] = (uint8_t)label;
@@ -187,7 +196,7 @@ static inline void edgeda_report_(edgeda_sensor *sensor, int label, uint64_t sta
   else if (sensor->run <= EDGEDA_URGENT_WINDOWS_) sensor->run++;
   if ((sensor->flags & EDGEDA_HAS_WINDOW_) || sensor->labels == EDGEDA_MOST_LABELS_ ||
       (sensor->run && sensor->run <= EDGEDA_URGENT_WINDOWS_) ||
-      (float)((sensor->labels + 1) * EDGEDA_HOP_) > EDGEDA_REPORT_SECONDS_ * EDGEDA_RATE) {
+      (float)(sensor->labels * EDGEDA_HOP_) > sensor->wait_seconds * EDGEDA_RATE) {
     edgeda_sensor_flush(sensor);
   }
 }

@@ -68,6 +68,7 @@ class OnSensor:
                 continue
             if device.presence.hear(None, now, time.time()):
                 fleet.presence_changed(device)
+            device.presence.expect(message.pause)
             mark = hash((message.t, *message.confidences))
             try:
                 if mark not in sensor.recent:
