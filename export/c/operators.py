@@ -98,6 +98,14 @@ def _clip(call: Call) -> Tensor:
     return result
 
 
+def _normalise(call: Call) -> Tensor:
+    x, (gain, shift, mean, variance) = call.tensor(0), map(call.array, range(1, 5))
+    scale = gain / np.sqrt(variance + np.float32(call.get("epsilon", 1e-5)))
+    along = (-1, *[1] * (len(x.shape) - 2))
+    parts = (call.program.constant(it.reshape(along)) for it in (scale, shift - mean * scale))
+    return mapped("({0} * {1} + {2})", 2, x, *parts)
+
+
 def _reduced(program: Program, x: Tensor, operator: str, axes: Sequence[int]) -> Tensor:
     """The reduced axes stay, with one element each."""
     how, finish = _REDUCTIONS[operator]
@@ -283,6 +291,7 @@ OPERATORS: dict[str, Callable[[Call], Tensor]] = {
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
     **dict.fromkeys(("AveragePool", "MaxPool"), _pool),
     **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    "BatchNormalization": _normalise,
     "Clip": _clip,
     "Conv": _convolution,
     "Gather": _gather,

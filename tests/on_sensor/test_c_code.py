@@ -99,6 +99,7 @@ ENCODERS = {
     "pooling and a dense layer in int8": lambda: [
         nn.MaxPool1d(3, 2, padding=1),
         nn.AvgPool1d(2),
+        nn.BatchNorm1d(3, momentum=0.3),
         nn.Flatten(),
         nn.Linear(96, 64),
         nn.ReLU6(),
