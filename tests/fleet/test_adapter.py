@@ -4,23 +4,27 @@ import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
+from edgeda.runtime.gateway.rounds import child
 from edgeda.runtime.gateway.rounds.child import RoundError
 from edgeda.runtime.model_folder.manifest import read_manifest
-from edgeda.runtime.remote.protocol import MODEL_FOLDER, read_model
+from edgeda.runtime.remote.protocol import METHOD_FILE, MODEL_FOLDER, read_model
 from edgeda.toolkit.worker.adapter import Adapter, Limits
 from support.broker import until
 
 
 @pytest.fixture
 def adapt(model_folder, tmp_path, monkeypatch):
-    """Runs a job whose model cannot be adapted, and so ends early."""
+    """Runs a job whose method is a statement, in a process that imports no torch."""
+    monkeypatch.setattr(child, "ENTRY", "support.round_process")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     files = {MODEL_FOLDER + name: content for name, content in read_model(model_folder).items()}
-    files["data/target.npz"] = b"not an archive"
+    files[METHOD_FILE] = b"time.sleep(0.2); open(arguments.model + '/missing')"
     version = read_manifest(model_folder).version
     with closing(Adapter()) as adapter:
         yield lambda parent=version, **limits: adapter.adapt(Limits(**limits), files, parent)
@@ -40,15 +44,15 @@ def test_a_job_that_cannot_run_says_why(adapt, job, complaint):
 
 def test_a_job_whose_child_is_killed_runs_again(adapt):
     others = set(psutil.Process().children())
-    with pytest.raises(RoundError, match="without its weights"):
+    with pytest.raises(RoundError, match="directory: 'model/missing"):
         adapt()
-    (child,) = set(psutil.Process().children()) - others
-    child.suspend()
+    (process,) = set(psutil.Process().children()) - others
+    process.suspend()
     with ThreadPoolExecutor(1) as thread:
         job = thread.submit(adapt)
         until(job.running)
-        child.kill()
-        with pytest.raises(RoundError, match="without its weights"):
+        process.kill()
+        with pytest.raises(RoundError, match="directory: 'model/missing"):
             job.result()
 
 

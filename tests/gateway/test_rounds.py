@@ -14,7 +14,7 @@ from edgeda.runtime.gateway.rounds.child import RoundError
 from edgeda.runtime.gateway.rounds.runner import LocalRunner, RoundJob
 from edgeda.runtime.gateway.settings import Group
 from support.broker import until
-from support.gateway import START, Sensor, parsed
+from support.gateway import START, Sensor, new_version, parsed
 
 TESTS = str(Path(__file__).parents[1])
 EAGER = {"adapt_every": 0, "min_windows": 30}
@@ -220,6 +220,28 @@ def test_without_the_train_extra_it_collects_and_says_how_to_adapt_elsewhere(liv
     assert not live.runner.jobs
 
 
+def test_a_model_with_the_owners_own_encoder_says_that_it_cannot_adapt(live, model, tmp_path):
+    own = new_version(model, tmp_path / "own")
+    (own / "run" / "run.json").write_text('{"spec": {"encoder": "custom"}}')
+    live.start(own, **EAGER)
+    live.feed(Sensor("pump"), "normal", 40)
+    with pytest.raises(UsageError, match="your own encoder"):
+        live.control.adapt_now("pump")
+    live.let_rounds_be_due()
+    assert "off, as the model has your own encoder" in live.status().adaptation
+    assert not live.runner.jobs
+
+
+def test_rounds_run_the_method_that_serve_was_given(live):
+    methods, run = [], live.runner.run
+    live.runner.run = lambda job, cancelled: methods.append(job.method) or run(job, cancelled)
+    live.start(method="two-stage:align=coral")
+    live.feed(Sensor("pump"), "normal", 4)
+    live.control.adapt_now("pump")
+    live.rounds(1)
+    assert methods == ["two-stage:align=coral"]
+
+
 def run_statement(statement, folder, timeout=60, memory=10**9):
     """Runs it in a round's process, where `adapt` would run."""
     job = RoundJob("pump", folder, folder, {}, timeout, memory, method=statement)
@@ -243,6 +265,11 @@ def run_statement(statement, folder, timeout=60, memory=10**9):
 def test_a_round_that_goes_wrong_ends_with_its_reason(tmp_path, statement, timeout, reason):
     with pytest.raises(RoundError, match=reason):
         run_statement(statement, tmp_path, timeout, 100 * 10**6)
+
+
+def test_the_parents_memory_does_not_count_against_a_round(tmp_path):
+    held = b"1" * 150_000_000
+    assert run_statement("time.sleep(0.5)", tmp_path, memory=len(held) - 10**7).reason == "It ran."
 
 
 def test_a_round_runs_at_low_priority_and_without_the_password(tmp_path, monkeypatch):

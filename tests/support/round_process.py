@@ -5,6 +5,11 @@ import time
 
 from edgeda.runtime.gateway.rounds.child import Decision, run_rounds
 
+
+def run(arguments):
+    exec(arguments.method, {"os": os, "time": time, "arguments": arguments})
+    return Decision(False, "It ran.")
+
+
 if __name__ == "__main__":
-    names = {"os": os, "time": time}
-    run_rounds(lambda arguments: exec(arguments.method, names) or Decision(False, "It ran."))
+    run_rounds(run)

@@ -10,7 +10,7 @@ from math import inf, isfinite
 
 import msgspec
 
-from edgeda.runtime.gateway.device_clock import DeviceClock
+from edgeda.runtime.gateway.device_clock import ROUNDING, DeviceClock
 from edgeda.runtime.gateway.store.database import insert, trusting_nothing
 
 # A window's serial and stamp.
@@ -22,8 +22,7 @@ MAX_PERIODS = 200
 class Period(msgspec.Struct, frozen=True, array_like=True):
     """Its bounds are on the device's clock if `stamps`, and else on the gateway's.
 
-    One with an open end covers no window whose stamp is after `until`, the latest as it was
-    `given`.
+    One with an open end ends at the stamp `until`, the latest as it was `given`.
     """
 
     id: int
@@ -35,7 +34,9 @@ class Period(msgspec.Struct, frozen=True, array_like=True):
     given: float
 
     def covers(self, clock: DeviceClock, stamp: float, span: float) -> bool:
-        return stamp <= self.until and clock.covers(stamp, span, self.start, self.stop, self.stamps)
+        if stamp + span > self.until + ROUNDING:
+            return False
+        return clock.covers(stamp, span, self.start, self.stop, self.stamps)
 
     def ranges(self, clock: DeviceClock) -> list[tuple[float, float]]:
         """The stamps that it covers."""
