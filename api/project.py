@@ -65,7 +65,7 @@ def draft_config(
     options = options or ReadOptions()
     source = _child(data, _SOURCES) or data
     target = target or _child(data, UNLABELED_FOLDERS)
-    notes = []
+    notes: list[str] = []
     if not stored_files(source):
         options, notes = _proposed(source, options)
     try:

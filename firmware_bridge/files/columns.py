@@ -88,9 +88,9 @@ def _plan(table: Table, request: Request, sensor: str | None) -> _Plan:
         blank,
         [(columns.index(column), column.gain, column.zero) for column in chosen],
         clock,
-        label and columns.index(label),
-        domain and columns.index(domain),
-        rpm and columns.index(rpm),
+        columns.index(label) if label else None,
+        columns.index(domain) if domain else None,
+        columns.index(rpm) if rpm else None,
         table.rpm,
     )
 

@@ -122,7 +122,8 @@ def _by_layout(path: Path, entries: list[Entry], layout: str, needed: bool) -> l
     pattern = layout_pattern(layout)
     above = (path if path.is_dir() else path.parent).resolve().as_posix()
     for prefix in ("", f"{above}/"):
-        fitting, others = [], []
+        fitting: list[Entry] = []
+        others: list[Entry] = []
         for entry in entries:
             paths = (*(source.path for source in entry.sources), entry.path)
             if found := next(filter(None, (pattern.search(f"{prefix}{p}") for p in paths)), None):

@@ -134,7 +134,7 @@ def label_pieces(pieces: Iterable[Recording], labels: LabelFile) -> Iterator[Rec
         order = np.argsort(times, kind="stable")
         spans = np.searchsorted(times[order], np.reshape([(i.start, i.end) for i in own], (-1, 2)))
         codes = np.full(len(rows), NO_LABEL, np.int32)
-        for code in np.flatnonzero(spans[:, 1] > spans[:, 0]):
+        for code in np.flatnonzero(spans[:, 1] > spans[:, 0]).tolist():
             codes[order[slice(*spans[code])]] = code
         hits += np.count_nonzero(codes >= 0)
         if piece.last and own and not hits:
@@ -195,7 +195,7 @@ def _find_columns(
     spans, labels, first = [], [], 0
     for number, row in enumerate(rows):
         with suppress(ValueError):
-            start, end, label = row[:3] if not "".join(row[3:]).strip() else ()
+            start, end, label = row if "".join(row[3:]).strip() else row[:3]
             spans.append((_seconds(start, 1), _seconds(end, 1)))
             labels.append(label)
             first = first if len(spans) > 1 else number

@@ -146,7 +146,8 @@ def concatenate(pieces: Sequence[Recording]) -> Recording:
         return None if parts[0] is None else np.concatenate(parts)
 
     breaks: list[int] = []
-    codes, spellings, rows = [], [], 0
+    spellings: list[str] = []
+    codes, rows = [], 0
     for piece in pieces:
         breaks += [rows + row for row in piece.breaks]
         own = np.full(len(piece.values), NO_LABEL) if piece.labels is None else piece.labels

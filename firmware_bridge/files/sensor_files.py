@@ -69,22 +69,23 @@ def joined(name: str, sensors: list[Iterator[Recording]], request: Request) -> I
     heads = sorted(((next(s), s) for s in sensors), key=lambda pair: sensor_rank(pair[0].channels))
     by_row = not all(head.rate for head, _ in heads)
     others = [_Follower(head, rest, by_row) for head, rest in heads[1:]]
-    choice = None
+    order: list[int] = []
     for piece in chain([heads[0][0]], heads[0][1]):
         times = _times(piece, by_row)
         parts = [Series(times, piece.values, piece.channels, piece.units)]
         _, values, channels, units = join_sensors(parts + [o.around(piece, times) for o in others])
-        if choice is None:
-            columns = [Column(*c, unit=u) for *c, u in zip(channels, values.T, units, strict=True)]
-            chosen, *named = choose_channels(Table(name, columns), columns, request)
-            choice = [columns.index(column) for column in chosen], *named
+        if not order:
+            named = zip(channels, values.T, units, strict=True)
+            columns = [Column(channel, cells, unit=unit) for channel, cells, unit in named]
+            chosen, names, stated = choose_channels(Table(name, columns), columns, request)
+            order = [columns.index(column) for column in chosen]
         notes = [*piece.notes, *(note for other in others for note in other.notes())]
         yield replace(
             piece,
             name=name,
-            values=values.take(choice[0], axis=1),
-            channels=choice[1],
-            units=choice[2],
+            values=values.take(order, axis=1),
+            channels=names,
+            units=stated,
             notes=list(dict.fromkeys(notes)),
         )
 

@@ -1,6 +1,6 @@
 """The one signal that several recordings share: channels, units, rate and window."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -52,11 +52,12 @@ def common_channels(outlines: Sequence[Outline]) -> tuple[tuple[str, ...], Units
     return channels, tuple(next((u[c] for u in known if u.get(c)), None) for c in channels)
 
 
-def named_by_gravity(channels: tuple[str, ...], outlines: Iterable[Outline]) -> tuple[str, ...]:
+def named_by_gravity(channels: tuple[str, ...], outlines: Sequence[Outline]) -> tuple[str, ...]:
     """Three axes with no sensor's name are an accelerometer's, if gravity shows in them."""
     if channels not in (AXES, unnamed_channels(len(AXES))):
         return channels
     shown = any(o.units[0] != o.stated[0] for o in outlines)
+    shown &= channels == AXES or all(o.channels == channels for o in outlines)
     return tuple(f"acc_{axis}" for axis in AXES) if shown else channels
 
 

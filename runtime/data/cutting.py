@@ -140,7 +140,8 @@ class Cutter:
             filled[0] if len(filled) == 1 else np.concatenate(filled),
             t,
             self._numbers(t),
-            *((y, classes) if labelled else (None, ())),
+            y if labelled else None,
+            classes if labelled else (),
             None if piece.domain is None else np.full(len(t), piece.domain),
         )
 

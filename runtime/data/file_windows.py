@@ -48,15 +48,15 @@ class EvenSample:
         rows = np.arange(-self._seen % self._step, len(part.x), self._step)
         self._seen += len(part.x)
         self._count += len(rows)
-        self.parts += [part.take(rows)] if len(rows) else []
+        self.parts += [part.take(rows)] if len(rows) or not self.parts else []
         while self._count > 2 * self._limit:
             self._step *= 2
             self.keep((self._count + 1) // 2)
 
     def keep(self, count: int) -> list[FileWindows]:
-        chosen = np.unique(
-            np.linspace(0, self._count - 1, min(count, self._count)).astype(np.int64)
-        )
+        if count >= self._count:
+            return self.parts
+        chosen = np.unique(np.linspace(0, self._count - 1, count).astype(np.int64))
         starts = np.cumsum([0, *(len(part.x) for part in self.parts)])
         rows = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
         taken = zip(self.parts, rows, starts, strict=False)

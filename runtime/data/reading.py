@@ -101,7 +101,7 @@ class WindowReader:
                     if class_key(name) in keys:
                         inside = np.diff(piece.labels == code, prepend=False, append=False)
                         spans = piece.seconds(np.flatnonzero(inside).reshape(-1, 2) - [0, 1])
-                        runs.extend((*span, keys.index(class_key(name))) for span in spans.tolist())
+                        runs.extend((a, b, keys.index(class_key(name))) for a, b in spans.tolist())
                 yield piece
 
         reach, windows = self._cutter.hop / signal.rate / 2, 0

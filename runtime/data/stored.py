@@ -178,10 +178,10 @@ def from_memory(data: Windows | LabeledWindows) -> Stored:
             f"and {signal.window} samples.",
             "Give x the shape (windows, channels, samples).",
         )
-    labels = (None, ()) if labeled is None else (labeled.y, labeled.classes)
+    y, classes = (None, ()) if labeled is None else (labeled.y, labeled.classes)
     parsed = list(map(parse_channel, signal.channels, signal.units or [None] * x.shape[1]))
     domain = None if windows.domain is None else np.asarray(windows.domain, str)
-    part = FileWindows(name, x, windows.t, windows.recording, *labels, domain)
+    part = FileWindows(name, x, windows.t, windows.recording, y, classes, domain)
     channels, units = zip(*parsed, strict=True)
     return Stored(part, channels, units, signal.rate)
 

@@ -12,9 +12,10 @@ from scipy.io import wavfile
 
 from edgeda.core.errors import DataError
 from edgeda.firmware_bridge.files import ReadOptions, Recordings, read_recordings, reader, sources
-from edgeda.runtime.data import History, file_windows, load_labeled, load_windows
+from edgeda.runtime.data import History, as_windows, file_windows, load_labeled, load_windows
 from edgeda.runtime.data.summary import inspect_data
 from edgeda.runtime.prediction import evaluate, predict, predict_in_batches
+from edgeda.runtime.windows import Windows
 from support.file_forms import EPOCH, table, write_files
 from support.signals import SIGNAL, samples
 
@@ -124,6 +125,7 @@ def test_a_limit_keeps_windows_from_end_to_end(tmp_path, monkeypatch):
     shrink(monkeypatch)
     wavfile.write(tmp_path / "a.wav", 50, ACC.astype(np.float32))
     t = load_windows(tmp_path / "a.wav", SIGNAL, limit=20).t
+    assert not len(as_windows(Windows(np.empty((0, 3, 128)), SIGNAL), SIGNAL, limit=20))
     assert (len(t), t[0]) == (20, 0) and t[-1] > 220 and np.diff(t).max() < 25
 
 
