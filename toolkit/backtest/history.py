@@ -42,8 +42,8 @@ def backtest(
     Args:
         data: A recording, an npz of bursts, a folder of dated snapshots, or windows with times.
         healthy_until: The end of the healthy period: a time on the data's clock (seconds, or
-            as in "36h"), a date, or a share of its time such as "20%". With none, the baseline is the monitor's, or else is
-            learned from the first data.
+            as in "36h"), a date, or a share of its time such as "20%". With none, the
+            baseline is the monitor's, or else is learned from the first data.
         model: A classifier, to name faults, or a monitor.
         orders: A bearing's defect frequencies as multiples of the shaft's speed, such as
             "bpfo=3.58,bpfi=5.42".
@@ -131,7 +131,7 @@ def _seconds(
             return seconds
     with suppress(UsageError):
         if text[-1:].isalpha():
-            return parse_duration(text)
+            return parse_duration(text, "--healthy-until")
     with suppress(ValueError):
         date = datetime.fromisoformat(text)
         return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
