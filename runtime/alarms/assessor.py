@@ -260,7 +260,8 @@ class Assessor:
                 saved.clearings = saved.renamings = 0
             return
         if held and held.name != fault:
-            if saved.agreeing < _needed(CHECKS_TO_RENAME, saved.renamings + saved.clearings):
+            needed = _needed(CHECKS_TO_RENAME, saved.renamings + saved.clearings)
+            if guessed or saved.agreeing < needed:
                 return
             saved.renamings += 1
         since = min(self._debouncer.since, t)

@@ -29,7 +29,7 @@ def follow(rules, *bursts, confidence=1.0):
     signal = SIGNAL if rules.brief else Signal(("vib",), 1000.0, 128)
     assessor = Assessor(signal, HOP, rules)
     for hour, labels in enumerate(bursts):
-        cut = Cut(None, [3600 * hour + HOP / signal.rate * n for n in range(len(labels))])
+        cut = Cut(np.empty(0), [3600 * hour + HOP / signal.rate * n for n in range(len(labels))])
         cut.ends = [End(len(labels), "silence")]
         results = [(label, confidence, 0.0, None, None) for label in labels]
         assessor.follow(cut, results, 0.0, None, numbered=len(bursts) > 1)
@@ -102,6 +102,21 @@ def test_the_baseline_sees_channels_that_the_model_lacks_and_no_model_silences_i
     status = gateway.device("pump")
     assert (status.state, status.standing.level) == ("normal", "danger")
     assert "housing" in status.standing.cause
+    for message in sensor.messages("normal", 4):
+        message.channels = SIGNAL.channels
+        gateway.play([message])
+    assert "baseline" in gateway.device("pump").problem
+
+
+def test_each_burst_of_a_backlog_is_read_at_its_own_speed(machine):
+    gateway, sensor, speeds = Stepped(machine), Sensor("pump"), []
+    gateway.fleet.collector.add_reading = lambda _, __, reading: speeds.append(reading.rpm)
+    for burst, rpm in enumerate([900, 1500, 900]):
+        (message,) = sensor.messages("normal", 2, size=2 * HOP, burst=burst)
+        message.rpm, sensor.t = rpm, sensor.t + 3600
+        gateway.fleet.receive([message], gateway.now)
+    gateway.fleet.finish(gateway.now)
+    assert speeds == [900, 1500, 900]
 
 
 def test_a_sensor_that_reboots_for_each_burst_keeps_the_start_of_its_alarm(machine):

@@ -8,6 +8,7 @@ import pytest
 
 from edgeda.firmware_bridge.encoders import encode_frame
 from edgeda.runtime.gateway.control import Control
+from edgeda.runtime.gateway.store.buffer import load_buffer
 from support.broker import until
 from support.gateway import HOP, START, Sensor, frozen, new_version, parsed, still
 from support.signals import SIGNAL
@@ -48,7 +49,7 @@ class Site:
 
     def retained(self, name, topic="alarm"):
         self.device(name)
-        late = self._broker.listen(f"edgeda/{name}/{topic}", "edgeda/mark")
+        late = self._broker.listen(f"edgeda/{name}/{topic}")
         return json.loads(late.wait_for(f"edgeda/{name}/{topic}")[0])
 
     def _catch_up(self, listener):
@@ -215,8 +216,6 @@ def test_a_label_takes_in_no_fault_from_a_backlog_or_after_its_end(site, model, 
 
 
 def labelled(state):
-    from edgeda.runtime.gateway.store.buffer import load_buffer
-
     buffer, _ = load_buffer(state, "pump")
     return {guess for guess, label in zip(buffer.guesses, buffer.labels, strict=True) if label}
 

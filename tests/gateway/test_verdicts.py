@@ -9,6 +9,7 @@ from edgeda.runtime.gateway.serving.loaded_models import LoadedModels, Served
 from edgeda.runtime.gateway.store.versions import Index
 from edgeda.runtime.model import Model
 from support.gateway import HOP, Sensor, Stepped, balanced, new_version, still
+from support.signals import SIGNAL
 
 
 @pytest.fixture
@@ -191,8 +192,9 @@ def test_what_awaits_the_broker_is_bounded_and_the_newest_is_kept(gateway, pump,
     assert gateway.said("pump", "state")[-2:] == ["normal", "wobble"]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_whatever_devices_send_every_sample_is_accounted_for(gateway, seed):
+@pytest.mark.parametrize("seed", [0, 1, 2, 17, 31])
+def test_whatever_devices_send_every_sample_is_accounted_for(model, machine, seed):
+    gateway = Stepped((model, machine)[seed % 2])
     rng, sent = np.random.default_rng(seed), 0
     sensors = [Sensor(f"d{number}", seed) for number in range(3)]
     for _ in range(150):
@@ -203,12 +205,24 @@ def test_whatever_devices_send_every_sample_is_accounted_for(gateway, seed):
             rows * rng.choice([0, 1e-30, 9.81, 1e14, 1e37, np.nan]).astype(np.float32),
             rows[:, :2].copy(),
         ][rng.integers(2)]
+        wide = np.c_[rows, rows[:, 0]]
+        names = (*SIGNAL.channels, str(rng.choice(["acc_x", "", "x (furlongs)", "housing"])))
         choices = [
             *[[message]] * 8,
             [message, message],
             [],
             [Samples(odd, message.t, 50.0, seq=message.seq, device=sensor.name)],
             [Samples(rows, rng.uniform(-1e12, 1e12), rng.uniform(1, 500), device=sensor.name)],
+            [
+                Samples(
+                    wide,
+                    message.t,
+                    float(rng.choice([50, 400, 1e9])),
+                    channels=names,
+                    device=sensor.name,
+                )
+            ],
+            [Samples(rows, times=rng.normal(0, 1e3, len(rows)), rpm=1e3, device=sensor.name)],
             [Samples(rows, burst=int(rng.integers(3)), device=sensor.name)],
         ]
         messages = choices[rng.integers(len(choices))]

@@ -1,12 +1,14 @@
 """Everything that the gateway holds about one device. Only the serving thread changes it."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from edgeda.core.errors import StateError
+from edgeda.core.errors import EdgedaError, StateError
 from edgeda.core.signal import Floats
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.alarms import Alarm, Assessor, AssessorState
+from edgeda.runtime.conditioning.resample import MAX_RATIO
 from edgeda.runtime.gateway.device_clock import DeviceClock
 from edgeda.runtime.gateway.drift import DRIFT_WINDOWS, Drift
 from edgeda.runtime.gateway.records import OFFLINE, SENSOR_FAULT, DeviceStatus, Memory
@@ -71,11 +73,26 @@ class Device:
     def health(self) -> MachineHealth | None:
         return self.assessor.health
 
-    def watch(self, samples: Samples) -> None:
-        """Give a machine its baseline, on as much of the signal as `samples` show that it has."""
-        model = self.served.model
-        signal = watched_signal(model.manifest, samples.channels, samples.rate, samples.units)
+    def watch(self, samples: Samples) -> bool:
+        """Give a machine a baseline on all of its signal. Returns whether it is a new one.
+
+        Until the first reading, any message may show that the signal is another.
+        """
+        health, model = self.assessor.health, self.served.model
+        if health and (health.latest or health.baseline):
+            return False
+        signal = model.manifest.signal
+        if (samples.rate or 0) <= MAX_RATIO * signal.rate:
+            with suppress(EdgedaError):
+                signal = watched_signal(
+                    model.manifest, samples.channels, samples.rate, samples.units
+                )
+        if len(set(signal.channels)) < len(signal.channels):
+            signal = model.manifest.signal
+        if health and health.signal == signal:
+            return False
         self._use_health(MachineHealth(signal, model.baseline, self._orders))
+        return True
 
     def use(self, served: Served) -> None:
         """Change models. The baseline and the alarm stay as they are; drift starts anew."""

@@ -72,8 +72,7 @@ class Fleet:
             device = devices.get(name) or self.admit(name, len(samples.values), now)
             if device is None:
                 continue
-            if device.served.machine and device.assessor.health is None:
-                device.watch(samples)
+            if device.served.machine and device.watch(samples):
                 self.publisher.introduce(device)
             if device.presence.hear(samples.burst, now, wall):
                 self.presence_changed(device)

@@ -152,7 +152,7 @@ class Inference:
         device.problem = None
         if self._publisher.state(device, change.state, date):
             self._collector.add_state(device, date, change.state)
-        if change.state == UNKNOWN and device.drift.turns_strange():
+        if change.state == UNKNOWN and device.drift.turns_strange() and not _watched(device):
             message = "It has left normal for an unknown state."
             self._publisher.event(device, "unknown", message, change.t)
         elif change.state == device.served.rules.normal:
@@ -189,3 +189,8 @@ class Inference:
             self.set_faulty(device, FROZEN_FLAG, REPEATING, now)
         elif due and intake.withholds(cut, device.windows, profile):
             self.set_faulty(device, "mismatch", intake.mismatch or "", now)
+
+
+def _watched(device: Device) -> bool:
+    """Whether an alarm or the owner's baseline already says more than `unknown` would."""
+    return device.assessor.alarm.level != "none" or bool(device.health and device.health.vouched)

@@ -65,10 +65,13 @@ class Intake:
         cuts: list[DatedCut] = []
         windows = 0
         for _ in range(TURN_MESSAGES):
+            # A turn's windows all share one speed.
+            if backlog[0][0].rpm not in (None, self.rpm):
+                if cuts:
+                    break
+                self.rpm = backlog[0][0].rpm
             samples, arrived, _ = self._undated = backlog.popleft()
             self.backlog_bytes -= samples.values.nbytes + MESSAGE_OVERHEAD
-            if samples.rpm is not None:
-                self.rpm = samples.rpm
             if wide and (cut := wide.push(samples, arrived)):
                 cuts.append((cut, self._date(cut, wide), False))
             if cut := push(samples, arrived):
@@ -156,8 +159,11 @@ class Intake:
 
     @property
     def problem(self) -> str | None:
-        refusal = self.windower.refusal
-        return refusal.message if refusal else self.mismatch
+        if refusal := self.windower.refusal:
+            return refusal.message
+        if self.wide and (refusal := self.wide.refusal):
+            return f"Its baseline was learned on another signal, so reset it. {refusal.message}"
+        return self.mismatch
 
     def counts(self) -> Counts:
         windower = self.windower
