@@ -85,6 +85,9 @@ def _elementwise(call: Call) -> Tensor:
     form, cost = ELEMENTWISE[call.operator]
     if len(call.inputs) > 2:
         raise NotImplementedError("of over two inputs")
+    last = call.inputs[-1]
+    if call.operator == "Pow" and isinstance(last, np.ndarray) and (last % 1).all():
+        form = "expf(logf({0}) * {1})"  # Linking powf would take more flash than both.
     shape = np.broadcast_shapes(*(value.shape for value in call.inputs))
     tensors = [call.tensor(at, value.shape != shape) for at, value in enumerate(call.inputs)]
     return mapped(form, cost, *tensors)
