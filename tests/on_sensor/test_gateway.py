@@ -93,7 +93,7 @@ def test_labels_raise_an_alarm_and_windows_bring_new_weights_back(tiny, sensor, 
             board.give(stream("normal", 5, 2000))
             until(lambda: board.outcomes == [INSTALLED])
             board.give(stream("normal", 20, 2100))
-            assert until(lambda: events(gateway, "update")) == ["The sensor now runs the model v2."]
+            until(lambda: "The sensor now runs v2." in events(gateway, "update"))
             # The second model's labels are moved on by one.
             assert {(it.model, it.label) for it in gateway.predictions} == {
                 ("v1", "normal"),
@@ -139,7 +139,8 @@ def test_no_weights_are_sent_unless_asked_for(tiny, sensor, key_file, broker, tm
         for frame in frames:
             link.publish("edgeda/collar/samples", frame)
         until(lambda: len(gateway.predictions) == 12)
-        assert until(lambda: events(gateway, "update")) == [on_sensor.NO_KEY]
+        until(lambda: on_sensor.NO_KEY in events(gateway, "update"))
+        assert any("has yet to get v2" in message for message in events(gateway, "update"))
     assert not link.messages
 
 

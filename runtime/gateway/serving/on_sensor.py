@@ -38,10 +38,13 @@ _REPORTS_REMEMBERED = 32
 
 @dataclass
 class _Sensor:
-    """`next_t` is when its next window should start. `told` is the last word on its updates."""
+    """`next_t` is when its next window should start.
+
+    `models` are the one that it ran and the one meant for it. `told` is the last update problem.
+    """
 
     next_t: float | None = None
-    model: bytes | None = None
+    models: tuple[str, str] | None = None
     told: str | None = None
     recent: deque[int] = field(default_factory=lambda: deque(maxlen=_REPORTS_REMEMBERED))
 
@@ -122,9 +125,13 @@ class OnSensor:
         """The gateway's name for the version that the sensor runs, if it is a current one."""
         known = (device.served, self._fleet.models.base)
         name = next((it.name for it in known if model_id(it.model.manifest) == model), model.hex())
-        if sensor.model not in (None, model):
-            self._tell(device, sensor, f"The sensor now runs the model {name}.")
-        sensor.model = model
+        meant = device.served.name
+        if (name, meant) != sensor.models and (sensor.models or name != meant):
+            news = (
+                f"now runs {name}" if name == meant else f"runs {name}, and has yet to get {meant}"
+            )
+            self._fleet.report(device, "update", f"The sensor {news}.")
+        sensor.models = name, meant
         return name
 
     def _answer(
