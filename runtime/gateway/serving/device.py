@@ -87,7 +87,7 @@ class Device:
                 signal = watched_signal(
                     model.manifest, samples.channels, samples.rate, samples.units
                 )
-        if len(set(signal.channels)) < len(signal.channels):
+        if len(set(signal.channels) - {""}) < len(signal.channels):
             signal = model.manifest.signal
         if health and health.signal == signal:
             return False
