@@ -41,6 +41,16 @@ def measure_rate(steps: Times, rows: Indices | int = 1) -> Pace | None:
     return Pace(float(counts.sum(where=~holes)) / seconds, holes, False) if seconds else None
 
 
+def with_lost_rows(steps: Times, rows: Indices) -> Indices:
+    """`rows`, and those lost with them where steps are all small multiples of the usual one."""
+    if not len(steps) or not (steps % 1).any():
+        return rows
+    lengths = steps / (rows * (np.median(steps / rows) or np.inf))
+    whole = np.rint(lengths).clip(1, _HOLE_ROWS + 1)
+    punctual = np.mean(np.abs(lengths - whole) < 0.3) > 0.9
+    return rows * whole.astype(np.int64) if punctual else rows
+
+
 def shortest_rate(rate: float, rows: int) -> float:
     """The shortest number that is off by under half a sample in `rows`."""
     tolerance = min(0.5 / max(rows, 1), 1e-3)

@@ -137,7 +137,9 @@ class Parts:
     def _join(self, number: int, lead: Samples) -> Samples:
         if len(self._recent) == 1:
             return lead
-        blocks, channels, units, seq = [], (), (), lead.seq
+        blocks, seq = [], lead.seq
+        channels: Names = ()
+        units: tuple[str | None, ...] = ()
         for names in sorted(self._recent, key=lambda part: (_rank(part), canonical(part))):
             recent = self._recent[names]
             last = lead if names == self._lead else recent[-1] if recent else None

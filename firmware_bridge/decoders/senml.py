@@ -1,6 +1,7 @@
 """SenML packs (RFC 8428): one number a record, joined into rows by time."""
 
 import re
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -76,10 +77,11 @@ def decode_senml(pack: list[Any]) -> list[Samples]:
     ]
 
 
+@lru_cache(maxsize=4096)
 def _split_name(base: str, name: str) -> tuple[str | None, str]:
     if match := _SENSOR_AXIS.fullmatch(base + name):
-        device, sensor, axis = match.groups("")
-        if sensor := _LWM2M.get(sensor) or sensor_in(sensor):
+        device, word, axis = match.groups("")
+        if sensor := _LWM2M.get(word) or sensor_in(word):
             return device or None, f"{sensor}_{_LWM2M.get(axis, axis)}"
     if base and name and not base.endswith(("_", ".", "-")):
         device, channel = base.rstrip(":/"), name
@@ -97,7 +99,7 @@ def _join(
     series = [
         Series(
             np.array(own := sorted(values)),
-            narrow(np.array([[values[t]] for t in own])),
+            narrow(np.array([values[t] for t in own]))[:, None],
             (name,),
             (unit,),
         )

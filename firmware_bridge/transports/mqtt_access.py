@@ -41,11 +41,11 @@ class AccessCheck:
     def problem(self) -> str | None:
         refused = [topic for topic in self._client.refused if topic not in self._topics]
         more = f" and {len(refused) - 3} more" if len(refused) > 3 else ""
-        unwritten = refused and (
+        unwritten = (
             f"The broker does not let us publish to {', '.join(refused[:3])}{more}, so nobody gets "
             "those messages. Allow writing there in its ACL."
         )
-        return " ".join(filter(None, (self._unread, unwritten))) or None
+        return " ".join(filter(None, (self._unread, unwritten if refused else None))) or None
 
     def hear(self, topic: str) -> None:
         """Note a topic on which a message has come."""

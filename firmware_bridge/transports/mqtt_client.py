@@ -17,8 +17,8 @@ from edgeda.firmware_bridge.transports.mqtt_session import KeptSession
 
 MAX_QUEUED_BYTES = 8 << 20
 MAX_UNCONFIRMED = MAX_IN_FLIGHT
-# Whoever loses a name to us is back for it within this time, and so many times show a rival.
-RIVAL_SECONDS, RIVAL_TAKEOVERS = 3.0, 3
+# A rival with our name takes it back from us, usually at once. So many early losses show one.
+RIVAL_WAIT, RIVAL_SECONDS, RIVAL_TAKEOVERS = 1.0, 3.0, 3
 # Behind a login, a topic's QoS 0 message goes at QoS 1 this often, to hear whether it is allowed.
 RECHECK_SECONDS = 60.0
 
@@ -226,7 +226,7 @@ class MqttClient:
         """Our name was in use a moment ago: by a rival, or by ourselves before a power cut."""
         if self._outlet is None:
             return self._outlet_due < time.monotonic() + RIVAL_SECONDS
-        young = time.monotonic() - self._outlet.opened < RIVAL_SECONDS
+        young = time.monotonic() - self._outlet.opened < RIVAL_WAIT
         return self._outlet.resumed and young and not self.connections
 
     def _subscribe(self, link: Link) -> None:
@@ -333,5 +333,9 @@ class MqttClient:
 
 
 def _hang_up(dialling: Future[Link] | None) -> None:
+    def close(dialled: Future[Link]) -> None:
+        if dialled.exception() is None:
+            dialled.result().close()
+
     if dialling:
-        dialling.add_done_callback(lambda done: done.exception() or done.result().close())
+        dialling.add_done_callback(close)

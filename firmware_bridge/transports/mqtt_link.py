@@ -208,7 +208,7 @@ class Link:
     def _on_message(self, _client: Any, _data: Any, message: paho.MQTTMessage) -> None:
         payload = message.payload
         self._size += len(payload)
-        kept = payload if len(payload) <= MAX_MESSAGE else None
+        kept = bytes(payload) if len(payload) <= MAX_MESSAGE else None
         try:
             self.messages.append(Message(message.topic, kept, message.retain))
         except UnicodeError:

@@ -80,7 +80,7 @@ def without_overlap(filters: Iterable[str]) -> list[str]:
 
 def _widened(first: str, second: str) -> str | None:
     """The narrowest filter that covers both, if some topic matches both."""
-    levels = []
+    levels: list[str] = []
     for one, other in itertools.zip_longest(first.split("/"), second.split("/")):
         if "#" in (one, other):
             return "/".join([*levels, "#"])

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from edgeda.core.signal import Signal
-from edgeda.firmware_bridge.rates import measure_rate
+from edgeda.firmware_bridge.rates import measure_rate, with_lost_rows
 from edgeda.firmware_bridge.samples import Samples
 
 ON_TIME = 0.02  # of a message's duration
@@ -63,15 +63,10 @@ class Spans:
         """The span's rate; `assumed` unless it clearly differs from that."""
         if self._elapsed <= 0 or abs(self.rows / self._elapsed / assumed - 1) <= tolerance:
             return assumed
-        if coarse := all(map(whole_seconds, self._seconds)) and len(set(self._seconds)) > 1:
+        if all(map(whole_seconds, self._seconds)) and len(set(self._seconds)) > 1:
             tolerance += 1 / self._elapsed
         seconds, rows = np.array(self._seconds), np.array(self._rows)
-        # Steps that are all whole multiples of the usual one have lost messages in them.
-        lengths = seconds / (rows * (np.median(seconds / rows) or np.inf))
-        whole = np.maximum(np.rint(lengths), 1)
-        if not coarse and np.mean(np.abs(lengths - whole) < 0.3) > 0.9:
-            rows = rows * whole.astype(np.int64)
-        pace = measure_rate(seconds, rows)
+        pace = measure_rate(seconds, with_lost_rows(seconds, rows))
         differs = pace and abs(pace.rate / assumed - 1) > tolerance
         return float(f"{pace.rate:.5g}") if pace and differs else assumed
 
@@ -135,24 +130,24 @@ class Clock:
         return t <= self.last_t or t < self.next_t - allowed
 
     def lost_rows(self, t: float, rate: float, received: int) -> int:
-        """How many rows are missing before a message that is not on time, by the clock alone.
-
-        Jitter makes messages early as well as late, but a loss puts all that follow behind.
-        """
+        """How many rows are missing before a message that is not on time, by the clock alone."""
         rows = self.last_rows
         if not rows or (rate > 1 and whole_seconds(t, self.last_t)):
             return 0
-        late = (t - self.next_t) * rate / rows
+        return rows * self.lost_messages((t - self.next_t) * rate / rows, rows, received)
+
+    def lost_messages(self, late: float, rows: int, received: int) -> int:
+        """Jitter makes messages early as well as `late`, but a loss puts all that follow behind."""
         since, self._noted = max(0, received - self._noted) / rows, received
         self._early = max(-late, self._early * _JITTER_MEMORY**since)
         lost = max(0, round(late))
         if self._early < _PUNCTUAL:
             self._lag = 0.0
-            return lost * rows if abs(late - lost) < 0.15 + self._early else 0
+            return lost if abs(late - lost) < 0.15 + self._early else 0
         self._lag = self._lag * _LAG_MEMORY**since + late
         lost = max(0, min(lost, round(self._lag - self._early)))
         self._lag -= lost
-        return lost * rows
+        return lost
 
     def first_rate(self, messages: list[Samples], assumed: float, stated: bool) -> float:
         """The rate that a stream's first messages show. A stated rate is trusted further."""

@@ -11,6 +11,7 @@ from edgeda.runtime.conditioning.resample import MAX_RATIO
 from edgeda.runtime.conditioning.segment import Segment
 
 LARGEST_VALUE = 2e19  # a larger one cannot be squared in float32, so no model can scale it
+ROW_JITTER = 0.25  # of a step: a row that is no further from its place is on time
 
 _SHORT_SEGMENTS_TO_REPORT = 3
 # Lost rows are filled in while they stay under this share of all. More is no signal, or no loss:
@@ -91,14 +92,17 @@ class Timeline:
         self.end("gap")
 
     def add_timed(self, values: Floats, times: Times, even: bool) -> None:
-        """Add rows that each have a time. If they are `even`, the times only show the breaks."""
+        """Add rows that each have a time. If they are `even`, the times only show the holes."""
         clock = self.clock
         if not (stamped := np.isfinite(times)).all():
             self.ledger.drop("invalid", int((~stamped).sum()))
             values, times = values[stamped], times[stamped]
         steps = times - np.concatenate(([clock.last_t], times[:-1]))[: len(times)]
         breaks = np.flatnonzero(np.abs(steps) > clock.gap).tolist()
-        for start, stop in pairwise(sorted({0, *breaks, len(times)})):
+        losses = self._find_losses(steps) if even else {}
+        for start, stop in pairwise(sorted({0, *breaks, *losses, len(times)})):
+            if start in losses:
+                self.lose(losses[start])
             if abs(step := float(steps[start])) > clock.gap:
                 if step > 0:
                     self.jump(step)
@@ -146,6 +150,13 @@ class Timeline:
                 "nothing is predicted. Send longer bursts, and check that `t` is in seconds "
                 "(name milliseconds `t_ms`) and that `seq` counts messages.",
             )
+
+    def _find_losses(self, steps: Times) -> dict[int, int]:
+        """How many rows are missing before each row that follows a short hole."""
+        late, before = steps * self.rate - 1, self.segment.rows if self.segment else 0
+        odd = np.flatnonzero((np.abs(late) > ROW_JITTER) & (np.abs(steps) <= self.clock.gap))
+        lost = {i: self.clock.lost_messages(float(late[i]), 1, before + i) for i in odd.tolist()}
+        return {row: count for row, count in lost.items() if count}
 
     def _extend(self, values: Floats, times: Times | None, next_t: float) -> None:
         rate = self.rate if times is None else None

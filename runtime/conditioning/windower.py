@@ -15,7 +15,7 @@ from edgeda.runtime.conditioning.layout import Layout, UnitError, find_layout
 from edgeda.runtime.conditioning.order import HOLD_SECONDS, Order, Repeats, fingerprint
 from edgeda.runtime.conditioning.pacing import Pacing
 from edgeda.runtime.conditioning.resample import MAX_RATIO, MIN_RATIO
-from edgeda.runtime.conditioning.timeline import Timeline
+from edgeda.runtime.conditioning.timeline import ROW_JITTER, Timeline
 
 MIN_SILENCE = 2.0
 LATEST_TIME = 1e12  # seconds; a later `t` is in another unit, or is noise
@@ -106,7 +106,9 @@ class Windower:
         ):
             follows = False
         elif samples.times is not None:
-            follows = rows == 1 and t is not None and self._min_step < t - clock.last_t <= clock.gap
+            step = t - clock.last_t if rows == 1 and t is not None else inf
+            even = segment.rate is None or abs(step * rate - 1) <= ROW_JITTER
+            follows = even and self._min_step < step <= clock.gap
         elif segment.rate is None:
             follows = False
         elif t is None:
@@ -218,8 +220,10 @@ class Windower:
             if seq != order.expected and not self._continues_clock(samples):
                 if samples.times is None:
                     timeline.lose((seq - (order.expected or 0)) * timeline.clock.last_rows)
-                elif samples.times[0] - timeline.clock.last_t <= timeline.clock.gap:
-                    timeline.gaps += 1  # rows with their own times keep their places anyway
+                elif not self._pacing.stated:  # rows at their own times keep their places anyway
+                    timeline.gaps += bool(
+                        samples.times[0] - timeline.clock.last_t <= timeline.clock.gap
+                    )
             self._accept(samples, now)
             seq = order.expected
 

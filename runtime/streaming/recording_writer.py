@@ -16,7 +16,7 @@ from edgeda.core.errors import DataError
 from edgeda.core.signal import Floats, Signal
 from edgeda.firmware_bridge.clocks import is_coarse
 from edgeda.firmware_bridge.encoders import encode_lines
-from edgeda.firmware_bridge.rates import measure_rate
+from edgeda.firmware_bridge.rates import measure_rate, with_lost_rows
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.conditioning import Cut, Windower
 
@@ -163,7 +163,8 @@ def _clock_rate(messages: list[Samples]) -> float | None:
     stamps = [[s.t or 0.0] if s.times is None else s.times.tolist() for s in messages]
     rows = {t: len(s.values) // len(ts) for s, ts in zip(messages, stamps, strict=True) for t in ts}
     times = sorted(rows)
-    pace = measure_rate(np.diff(times), np.array([rows[t] for t in times[:-1]]))
+    steps = np.diff(times)
+    pace = measure_rate(steps, with_lost_rows(steps, np.array([rows[t] for t in times[:-1]])))
     coarse = is_coarse(list(itertools.chain(*stamps)))
     return float(f"{pace.rate:.4g}") if pace and not coarse else None
 

@@ -434,3 +434,14 @@ def test_a_sensor_that_boots_for_each_burst_joins_none(times, polled):
     for hour, (t, rows) in enumerate(zip(times, bursts, strict=True)):
         stream.push([Samples(rows, t, 50.0)], 3600 * hour).poll(3600 * hour + 60 * polled)
     np.testing.assert_array_equal(stream.x, windows(*bursts))
+
+
+@pytest.mark.parametrize("size", [1, 50])
+@pytest.mark.parametrize("rate", [50.0, None])
+def test_rows_with_their_own_times_keep_their_places_when_some_are_lost(size, rate):
+    singles, expected, _ = lossy(0.1)
+    rows, times = np.concatenate([m.values for m in singles]), np.array([m.t for m in singles])
+    parts = [slice(i, i + size) for i in range(0, len(rows), size)]
+    stream = Stream().push(Samples(rows[p], times[p][0], rate, times[p]) for p in parts).flush()
+    np.testing.assert_allclose(stream.x, expected, atol=0.16)
+    np.testing.assert_allclose(np.diff(stream.t), 1.28, atol=0.005)

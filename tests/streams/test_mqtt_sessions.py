@@ -113,7 +113,7 @@ def test_a_clone_takes_no_sample_from_the_original(broker, gateway, together):
 
 
 def test_a_broker_that_allows_a_user_one_connection(tmp_path, gateway, monkeypatch):
-    monkeypatch.setattr(mqtt_client, "RIVAL_SECONDS", 0.3)
+    monkeypatch.setattr(mqtt_client, "RIVAL_WAIT", 0.05)
     lines = ["allow_anonymous true", "use_username_as_clientid true"]
     with LocalBroker(tmp_path, lines) as broker:
         reader = gateway(broker.url, username="gateway")

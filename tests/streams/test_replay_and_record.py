@@ -18,6 +18,7 @@ from edgeda.firmware_bridge.transports.replay import ReplayTransport
 from edgeda.firmware_bridge.transports.serial import SerialTransport
 from edgeda.runtime.data import load_windows, save_windows
 from edgeda.runtime.streaming.recorder import Recorder
+from edgeda.runtime.streaming.recording_writer import RecordingWriter
 from edgeda.runtime.streaming.replay import Playback, read_stretches
 from support import forms, signals
 from support.broker import until
@@ -193,3 +194,11 @@ def test_stored_bursts_keep_their_times_and_go_as_bursts(tmp_path):
     sent = [samples for _, _, samples in playback]
     assert [samples.burst for samples in sent] == list(range(6))
     assert [samples.t for samples in sent[:3]] == pytest.approx([1000, 1600, 1660])
+
+
+def test_a_lossy_link_is_recorded_at_the_sensors_rate(tmp_path):
+    writer = RecordingWriter("pump", tmp_path, None, None)
+    for row in (row for row in range(500) if row % 10 != 5):
+        writer.push(Samples(ROWS[row : row + 1], 7.3 + row / 50), row / 50)
+    writer.save(10.0, last=True)
+    assert (writer.signal.rate, writer.rows) == (50, 500)
