@@ -124,5 +124,6 @@ class Segment:
         stop = self._resampler.ready(ending)
         if stop < self.windows * self._hop + self._window:
             return False
-        self._buffer += self._resampler.make(stop)
+        if stop > self._resampler.made:
+            self._buffer += self._resampler.make(stop)
         return True

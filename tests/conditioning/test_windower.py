@@ -445,3 +445,11 @@ def test_rows_with_their_own_times_keep_their_places_when_some_are_lost(size, ra
     stream = Stream().push(Samples(rows[p], times[p][0], rate, times[p]) for p in parts).flush()
     np.testing.assert_allclose(stream.x, expected, atol=0.16)
     np.testing.assert_allclose(np.diff(stream.t), 1.28, atol=0.005)
+
+
+@pytest.mark.parametrize("rate", [40.0, 104.0, 400.0])
+@pytest.mark.parametrize("fields", [{"seq": None, "stated": False}, {"t": None}], ids=str)
+def test_a_lossy_stream_at_another_rate_keeps_time(rate, fields):
+    stream = Stream().push(lossy(0.1, rate=rate, **fields)[0]).flush()
+    assert len(stream.x) == int(3000 * 50 / rate) // 64 - 1
+    np.testing.assert_allclose(np.diff(stream.t), 1.28, atol=0.005)
