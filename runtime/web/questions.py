@@ -55,21 +55,19 @@ def read_questions(folder: StateFolder, device: DeviceStatus) -> list[Question]:
     x = buffer.x[np.concatenate([rows, buffer.sample(ANSWERED, labelled=True)])]
     questions = []
     for chosen, share in choose_questions(x, probabilities.max(axis=1)):
-        row, at = int(rows[chosen]), float(buffer.at[rows[chosen]])
-        bouts = read_timeline(folder, device.id, at - AROUND_SECONDS, at + AROUND_SECONDS)
-        earlier = [bout.label for bout in bouts if bout.start < at]
-        later = [bout.label for bout in bouts if bout.stop > at + 1.01 * buffer.span + 0.1]
+        row = int(rows[chosen])
+        earlier, later = _either_side(folder, device, buffer, row)
         questions.append(
             Question(
                 *draw(buffer, row, device.machine),
                 serial=int(buffer.serials[row]),
                 t=float(buffer.t[row]),
-                at=at,
+                at=float(buffer.at[row]),
                 label=classes[int(probabilities[chosen].argmax())],
                 confidence=round(float(probabilities[chosen].max()), 3),
                 share=round(share, 3),
-                earlier=earlier[-1] if earlier else None,
-                later=later[0] if later else None,
+                earlier=earlier,
+                later=later,
             )
         )
     return questions
@@ -88,6 +86,21 @@ def read_examples(folder: StateFolder, device: DeviceStatus) -> list[Example]:
             x, *_, spectrum = draw(buffer, row, device.machine)
             examples.append(Example(x, None, None, spectrum, name, yours))
     return examples
+
+
+def _either_side(
+    folder: StateFolder, device: DeviceStatus, buffer: Buffer, row: int
+) -> tuple[str | None, str | None]:
+    """What went on just before a window and just after it. A machine's bursts may be hours away."""
+    if device.machine:
+        earlier, later = list(buffer.guesses[:row]), list(buffer.guesses[row + 1 :])
+    else:
+        start = float(buffer.at[row])
+        stop = start + (buffer.signal.window + 1) / buffer.signal.rate
+        bouts = read_timeline(folder, device.id, start - AROUND_SECONDS, stop + AROUND_SECONDS)
+        earlier = [bout.label for bout in bouts if bout.start < start]
+        later = [bout.label for bout in bouts if bout.stop > stop]
+    return earlier[-1] if earlier else None, later[0] if later else None
 
 
 def _candidates(

@@ -88,6 +88,7 @@ function show({ device, paused, versions, rounds, events, labels }, status) {
   const due = ["request", "labels"].includes(live?.wanted) && !frozen && !off;
   const refused = rounds.at(-1)?.outcome === "refused" && !adapting && !due;
   const stuck = device.drifting && refused && !device.alarm && !device.machine;
+  const monitor = parts.isMonitor(status) && off;
   const own = versions.some((version) => version.domain && version.standing === "serving");
 
   fill($("health"), parts.healthPill(device));
@@ -101,7 +102,7 @@ function show({ device, paused, versions, rounds, events, labels }, status) {
     note(adapting ? "A round is running." : due && "A round is waiting its turn.", "busy"),
     note(status.paused ? "Rounds are paused for all devices." : HELD[device.held]),
     note(stuck && "It has drifted, and the last round changed nothing. A few labels may help."),
-    note(off && `Adaptation is ${status.adaptation}`),
+    note(off && !monitor && `Adaptation is ${status.adaptation}`),
     note(device.domain !== device.id && `The model and these buttons are for all of ${device.domain}.`),
   );
   fill(
@@ -112,6 +113,7 @@ function show({ device, paused, versions, rounds, events, labels }, status) {
     fact("Buffered", count(device.buffered), h("small", {}, ` ${count(device.new_windows)} new`)),
     fact("Last seen", parts.when(device.last_seen)),
   );
+  for (const part of [$("actions"), $("labelling"), $("rounds").parentNode]) part.hidden = monitor;
   $("machine").hidden = !device.machine;
   $("wearer").hidden = device.machine;
   if (device.machine) showReading(device);

@@ -3,7 +3,7 @@
 import { change, get } from "./api.js";
 import { digits } from "./charts.js";
 import { $, confirmed, fill, h, toast } from "./dom.js";
-import { localText, note, when } from "./parts.js";
+import { localText, note, tick, when } from "./parts.js";
 
 const HEIGHT = 220;
 const CHANNELS = ["#3b7ddd", "#8e6bd1", "#45bcd6", "#9a6a4c"];
@@ -131,6 +131,8 @@ function plot(box, excuse, x, lines, options) {
   const series = [x, ...lines].map(([about]) => ({ value, points: { show: false }, ...about }));
   const size = { width: box.clientWidth, height: HEIGHT };
   const data = [x, ...lines].map(([, values]) => values);
+  const dated = box === $("trend") && { space: 70, values: (_, times) => times.map(tick) };
+  const axes = [{ ...axis, size: 32, ...dated }, { ...axis, size: 44 }];
   fill(box);
-  plots.set(box, new uPlot({ ...size, series, axes: [axis, { ...axis, size: 44 }], ...options }, data, box));
+  plots.set(box, new uPlot({ ...size, series, axes, ...options }, data, box));
 }

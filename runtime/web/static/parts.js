@@ -7,6 +7,7 @@ const ALARM_COLOURS = 4;
 // The colours that suggest neither health nor trouble.
 const NEUTRAL = [0, 4, 6, 7];
 const MOST_DRIFT = 2;
+const ANOMALY = "anomaly";
 const GROUP = "group/";
 const OUTCOMES = { promoted: "good", refused: "plain", failed: "bad" };
 const EVENTS = {
@@ -18,16 +19,26 @@ export const HEALTHS = {
 };
 
 const dates = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
+const minutes = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 const times = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 
 export const count = (number) => number.toLocaleString();
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const linkTo = (id) => `#${new URLSearchParams({ device: id })}`;
+export const isMonitor = ({ classes, normal }) => classes.join() === `${normal},${ANOMALY}` && normal === "normal";
 export const isAdapting = (status, device) => status.adapting?.split(", ").includes(device.domain);
 
-export function duration(minutes) {
-  if (minutes < 1) return `${Math.round(60 * minutes)} s`;
-  const whole = Math.round(minutes);
+/** For an axis: the day at midnight, and the time otherwise. */
+export function tick(seconds) {
+  const date = new Date(seconds * 1000);
+  if (date.getSeconds()) return times.format(date);
+  return (date.getHours() || date.getMinutes() ? minutes : dates).format(date);
+}
+
+/** `length` is in minutes. */
+export function duration(length) {
+  if (length < 1) return `${Math.round(60 * length)} s`;
+  const whole = Math.round(length);
   return whole < 60 ? `${whole} min` : `${Math.floor(whole / 60)} h ${whole % 60} min`;
 }
 
@@ -53,7 +64,9 @@ export const fact = (name, ...value) => h("div", {}, h("dt", {}, name), h("dd", 
 let palette = new Map();
 
 /** Where there are alarm classes they are reds, and green is kept for the normal class. */
-export function setPalette({ classes, normal, alarm_classes: alarms }) {
+export function setPalette(status) {
+  const { classes, normal } = status;
+  const alarms = isMonitor(status) ? [ANOMALY] : status.alarm_classes;
   const others = classes.filter((name) => name !== normal && !alarms.includes(name));
   const plain = (at) => (alarms.length ? NEUTRAL[at % NEUTRAL.length] : at % COLOURS);
   palette = new Map([

@@ -75,7 +75,7 @@ function show(questions, examples, { signal, classes }) {
     ];
   };
   const example = (it) =>
-    h("figure", {}, h("p", {}, labelled(it.label), h("small", {}, it.yours ? " your label" : " the model's surest")), pictures(it));
+    h("figure", {}, h("p", {}, labelled(it.label), h("small", {}, it.yours ? " labelled" : " guessed")), pictures(it));
   const unseen = classes.filter((name) => !examples.some(({ label }) => label === name));
   fill(
     $("examples"),
