@@ -66,15 +66,16 @@ def find_dialect(name: str, lines: Iterable[str], decimal: str | None) -> Dialec
     if not scores[separator] or (separator == "," and _one_column(filled, judged, decimal)):
         separator = "\t"
     rows = [(number, _cells(line, separator)) for number, line in filled]
-    numeric = [row for _, row in rows if any(map(is_number, row))]
+    latest = (row for _, row in reversed(rows) if any(map(is_number, row)))
+    numeric = list(islice(latest, _ROWS_JUDGED))
     if not numeric:
         raise DataError(
             f"{name} has no rows of numbers.",
             "A recording has one sample a row, with a comma, semicolon or tab between values.",
         )
-    width = Counter(map(len, numeric[-_ROWS_JUDGED:])).most_common(1)[0][0]
+    width = Counter(map(len, numeric)).most_common(1)[0][0]
     check_width(name, width, MAX_COLUMNS)
-    body = [row for row in numeric[-_ROWS_JUDGED:] if len(row) == width]
+    body = [row for row in numeric if len(row) == width]
     kinds = [_kind(cells) for cells in zip(*body, strict=True)]
     first = _first_row([row for _, row in rows], kinds)
     headings = _headings([row for _, row in rows[:first]], kinds)
@@ -129,13 +130,15 @@ def _kind(cells: Iterable[str]) -> str:
 
 def _first_row(rows: list[list[str]], kinds: list[str]) -> int:
     """Titles may hold numbers too (`Channels,3,3`), but a header or more titles follow them."""
-    data = [number for number, row in enumerate(rows) if _is_data(row, kinds)] or [len(rows) - 1]
-    for count, (before, after) in enumerate(pairwise(data[:_MOST_TITLES_OF_NUMBERS]), 1):
+    found = (number for number, row in enumerate(rows) if _is_data(row, kinds))
+    data = list(islice(found, 2 * _MOST_TITLES_OF_NUMBERS)) or [len(rows) - 1]
+    if _headings(rows[: data[0]], kinds):
+        return data[0]
+    for before, after in pairwise(data[: len(data) // 2 + 1]):
         between = rows[before + 1 : after]
-        if between and 4 * count < len(data) and not _headings(rows[: data[0]], kinds):
-            worded = any(not any(map(is_number, row)) for row in between)
-            if worded and (_headings(between, kinds) or len(between) > 1):
-                return data[count] + _first_row(rows[after:], kinds)
+        worded = any(not any(map(is_number, row)) for row in between)
+        if worded and (_headings(between, kinds) or len(between) > 1):
+            return after + _first_row(rows[after:], kinds)
     return data[0]
 
 
@@ -143,10 +146,8 @@ def _is_data(row: list[str], kinds: list[str]) -> bool:
     cells = [cell for cell, kind in zip(row, kinds, strict=False) if kind == "number"]
     fits = all(is_number(cell) or cell.strip().lower() in MISSING for cell in cells)
     stated = any(is_number(cell) or cell.strip().lower() == "nan" for cell in cells)
-    blank = sum(not cell.strip() for cell in cells)  # a title, padded by a spreadsheet
-    return (
-        fits and stated and not 2 * blank > len(cells) > 1 and len(cells) == kinds.count("number")
-    )
+    padded = len(cells) > 2 and not "".join(cells[1:]).strip()  # a title, by a spreadsheet
+    return fits and stated and not padded and len(cells) == kinds.count("number")
 
 
 def _is_torn(row: list[str], width: int) -> bool:

@@ -62,12 +62,13 @@ class TextTimes:
         if not self._days:
             self.dated = self._iso = False
             return np.asarray(seconds)
-        return np.asarray(seconds + days[dates.indices.to_numpy()] + self._zone(cells))
+        seconds += days[dates.indices.to_numpy()]
+        return np.asarray(seconds + self._zone(cells) if self.dated else seconds)
 
     def _zone(self, cells: pa.ChunkedArray) -> Times | float:
         """What to add for UTC, so that an untidy block agrees with the tidy ones around it."""
         zones = pc.extract_regex(cells, r":\d\d(?:[.,]\d+)? ?(?P<z>[-+]\d\d:?\d\d)$")
-        if not self.dated or zones.null_count == len(zones):
+        if zones.null_count == len(zones):
             return 0.0
         codes = pc.struct_field(zones, "z").fill_null("+0000").combine_chunks().dictionary_encode()
         offsets = (int(zone.replace(":", "")) for zone in codes.dictionary.to_pylist())

@@ -1,6 +1,7 @@
 """How loggers and apps spell their exports. A new one is a new entry in `VENDORS`."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -179,11 +180,8 @@ def stated_rate(preamble: str, decimal: str) -> float | None:
 
 def refuse_wrong_export(name: str, text: str) -> None:
     """By the text at the top of a file, before its columns can cause a vaguer message."""
-    if (
-        (vendor := _vendor(text))
-        and vendor.wrong
-        and re.search(vendor.wrong, text[:_SEARCHED], re.IGNORECASE)
-    ):
+    vendor = _vendor(text, [vendor for vendor in VENDORS if vendor.wrong])
+    if vendor and re.search(vendor.wrong, text[:_SEARCHED], re.IGNORECASE):
         raise _wrong_export(name, vendor)
 
 
@@ -223,10 +221,10 @@ def translate(table: Table, rate: float | None) -> Table:
     )
 
 
-def _vendor(text: str) -> Vendor | None:
+def _vendor(text: str, among: Iterable[Vendor] = VENDORS) -> Vendor | None:
     flags = re.IGNORECASE | re.MULTILINE
     return next(
-        (vendor for vendor in VENDORS if re.search(vendor.mark, text[:_SEARCHED], flags)), None
+        (vendor for vendor in among if re.search(vendor.mark, text[:_SEARCHED], flags)), None
     )
 
 
