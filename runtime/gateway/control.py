@@ -72,10 +72,11 @@ class Control:
 
     def domain(self, device: str | None, known: bool = True) -> str:
         """The line of versions that serves `device`: its group's, or else its own."""
+        self._folder.require()
+        if device is None:
+            return BASE
         with opened(self._folder) as db:
             index = self._versions.read()
-            if device is None:
-                return BASE
             groups = {GROUP_PREFIX + group.name for group in index.groups if group.shared}
             listed = device and (device in index.lines or device in groups)
             if not listed and (known or not device) and not devices.is_known(db, device):

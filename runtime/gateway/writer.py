@@ -16,7 +16,7 @@ from functools import partial
 
 import msgspec
 
-from edgeda.core.errors import EdgedaError, StateError
+from edgeda.core.errors import EdgedaError
 from edgeda.runtime.gateway.records import Round, Status
 from edgeda.runtime.gateway.serving.calls import Calls
 from edgeda.runtime.gateway.serving.fleet import Fleet
@@ -118,10 +118,10 @@ class Writer:
                 age, pressing = 0 if last else SYNC_SECONDS, self._fleet.collector.pressing
                 while (last or not pressing) and self._files.sync(age):
                     pass
-            except (sqlite3.Error, OSError, StateError) as error:
-                if self._db is None and isinstance(error, StateError) and not error.__cause__:
-                    raise
-                cause = error.__cause__ if isinstance(error, StateError) else error
+            except (sqlite3.Error, OSError, EdgedaError) as error:
+                cause = error.__cause__ if isinstance(error, EdgedaError) else error
+                if self._db is None and cause is None:
+                    raise  # A later format, which must stay untouched.
                 self.found_damage = self.found_damage or database.is_damage(cause)
                 self._follow_index()
                 self._problem(

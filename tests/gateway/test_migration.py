@@ -1,5 +1,6 @@
 """A state of format 1. tests/released compares what it shows with what 0.1.0 showed."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -15,6 +16,7 @@ from edgeda.runtime.gateway.store import format_1
 from edgeda.runtime.gateway.store.buffer import load_buffer
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.logs import read_states
+from edgeda.runtime.gateway.store.trends import read_health, read_trend
 
 RELEASED = Path(__file__).parents[1] / "released" / "format-1" / "state"
 
@@ -53,6 +55,17 @@ def test_every_window_and_label_comes_through_also_after_a_failed_try(state, mon
     assert (state / "gateway.db").stat().st_size < 60_000
     assert control.domain("fan-1") == "group/fans"
     assert [version.devices for version in control.list_versions()] == [[], ["wrist"]]
+
+
+def test_a_machine_gets_its_baseline_and_trend_from_the_buffer(state):
+    for path in state.glob("models/v*/manifest.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"kind": "vibration"}))
+    folder = StateFolder(state)
+    assert len(read_trend(folder, "wrist")) > 10
+    health, (buffer, _) = read_health(folder, "wrist"), load_buffer(state, "wrist")
+    usual, labels = health.usual(buffer.x), np.array(buffer.labels)
+    assert health.vouched
+    assert usual[labels == "normal"].mean() > 0.8 > 0.2 > usual[labels == "rattle"].mean()
 
 
 def test_it_is_not_upgraded_under_a_gateway_that_still_uses_it(state):

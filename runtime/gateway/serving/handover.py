@@ -64,7 +64,7 @@ class Handover:
             device.buffer.periods = periods
             device.buffer.reservoir.resize(slots)
             device.buffer.new_windows = min(device.buffer.new_windows, slots)
-            device.buffer.saved_revision = device.health and device.health.revision
+            device.buffer.saved_revision = device.health.revision if device.health else None
             if (memory.status.domain, memory.status.model) == (device.domain, device.served.name):
                 device.buffer.saved_windows = device.windows
             # What was restored may be newer than the memory, in which it has yet to be written.
@@ -94,7 +94,7 @@ class Handover:
         ]
         for device in saved:
             device.buffer.saved_windows = device.windows
-            device.buffer.saved_revision = device.health and device.health.revision
+            device.buffer.saved_revision = device.health.revision if device.health else None
         collector.pressing.clear()
         collector.changed.difference_update(saved)
         memories = [(device.name, device.save(now, shift)) for device in saved]

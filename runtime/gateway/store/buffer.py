@@ -10,6 +10,7 @@ from edgeda.core.outputs import staged
 from edgeda.core.signal import Floats, Indices, Signal, Times
 from edgeda.runtime.gateway.store import devices, labels, window_files
 from edgeda.runtime.gateway.store.folder import StateFolder
+from edgeda.runtime.gateway.store.labels import Key
 from edgeda.runtime.gateway.store.opening import opened
 from edgeda.runtime.gateway.store.versions import Versions
 from edgeda.runtime.windows import Windows
@@ -41,7 +42,7 @@ class Buffer:
         return (self.signal.window - 1) / self.signal.rate
 
     @property
-    def keys(self) -> list[labels.Key]:
+    def keys(self) -> list[Key]:
         return list(zip(self.serials.tolist(), self.stamps.tolist(), strict=True))
 
     def sample(self, most: int, labelled: bool = False) -> Indices:
@@ -76,7 +77,9 @@ def read_buffer(folder: StateFolder, device: str) -> Buffer | None:
     names = {window_files.class_code(name): name for name in versions.manifest(device).classes}
     return Buffer(
         signal,
-        *(records[name][slots] for name in ("x", "t", "at")),
+        x=records["x"][slots],
+        t=records["t"][slots],
+        at=records["at"][slots],
         stamps=stamps,
         serials=serials,
         slots=slots,

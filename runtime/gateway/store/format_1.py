@@ -11,13 +11,16 @@ import msgspec
 import numpy as np
 
 from edgeda.core.signal import Signal
+from edgeda.runtime.gateway.device_clock import DeviceClock
 from edgeda.runtime.gateway.records import TRAILER, Event, Memory, Prediction
-from edgeda.runtime.gateway.store import database, history, labels, logs, window_files
+from edgeda.runtime.gateway.store import database, history, labels, logs, trends, window_files
 from edgeda.runtime.gateway.store.chunks import Chunk
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.reservoir import summarise
 from edgeda.runtime.gateway.store.versions import Versions
 from edgeda.runtime.gateway.store.watch import RAISED, WATCHED, resembles
+from edgeda.runtime.health import MachineHealth
+from edgeda.runtime.model_folder.manifest import Manifest
 
 log = logging.getLogger("edgeda.gateway")
 
@@ -47,11 +50,13 @@ def migrate(folder: StateFolder) -> None:
             database.create_tables(db)
             # Dropped pages would be overwritten through the journal. VACUUM leaves none of them.
             db.execute("PRAGMA secure_delete = FAST")
-            signal = versions.read().signal
-            for name, memory in packed.items() if signal else ():
+            for name, memory in packed.items() if versions.read().signal else ():
                 size, _ = TRAILER.unpack(memory[-TRAILER.size :])
                 old = msgspec.msgpack.decode(memory[:size], type=_Memory)
-                _move_windows(db, folder, name, old.watch.baseline, signal)
+                manifest = versions.manifest(name)
+                _move_windows(db, folder, name, old.watch.baseline, manifest.signal)
+                if manifest.is_machine:
+                    _learn_baseline(db, folder, name, manifest)
             _move_history(db)
             logs.append(db, [Event(*row) for row in db.execute("SELECT * FROM old_events")])
             changes = [(status.id, *change) for status in statuses for change in status.timeline]
@@ -112,6 +117,22 @@ def _move_labels(
     for key in sorted(labelled.keys() - listed):
         period = labels.Period(0, labelled[key], key[1], key[1] + span, True, inf, now)
         labels.add(db, device, period, [key], single=True)
+
+
+def _learn_baseline(
+    db: sqlite3.Connection, folder: StateFolder, device: str, manifest: Manifest
+) -> None:
+    """From the buffer, as a machine that learned it now would take its wear so far for health."""
+    records, _ = window_files.read_records(folder, device, manifest.signal)
+    if not len(records):
+        return
+    records = records[np.unique(records["stamp"], return_index=True)[1]]
+    health = MachineHealth(manifest.signal)
+    readings = [*health.push(records["x"], records["stamp"].tolist()), health.end()]
+    trends.append(db, [(device, each.t, each) for each in readings if each and each.summary])
+    healthy = labels.healthy_ranges(labels.read_periods(db, device), DeviceClock(), manifest.normal)
+    health.set_healthy(healthy, trends.read_summaries(db, device, healthy))
+    database.overwrite(db, "baselines", "baseline", [(device, health.save_baseline())])
 
 
 def _move_history(db: sqlite3.Connection) -> None:

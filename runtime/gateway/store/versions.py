@@ -130,9 +130,12 @@ class Versions:
         return self._folder.models / version.name
 
     def manifest(self, device: str) -> Manifest:
-        """That of the model that serves a device or domain."""
+        """That of the model that serves a device or domain: the base, if its own is damaged."""
         index = self.read()
-        return read_manifest(self.path(self._current(index, index.domain_of(device))))
+        try:
+            return read_manifest(self.path(self._current(index, index.domain_of(device))))
+        except ModelError:
+            return read_manifest(self.path(self._current(index, BASE)))
 
     def read(self) -> Index:
         try:

@@ -34,9 +34,9 @@ _FIELDS = [
 
 
 class Shrinking(NamedTuple):
-    """A buffer keeps `count` slots. `moves` maps each freed one to the slot that fills it."""
+    """A buffer keeps this many `slots`. `moves` maps each freed one to the slot that fills it."""
 
-    count: int
+    slots: int
     moves: dict[int, int]
 
 
@@ -118,7 +118,7 @@ class WindowWriter:
         with self._opened(device) as file:
             for slot, source in shrinking.moves.items():
                 _write_at(file, os.pread(file, size, source * size), slot * size)
-            os.ftruncate(file, shrinking.count * size)
+            os.ftruncate(file, shrinking.slots * size)
 
     def sync(self, age: float) -> bool:
         """Sync the file that has waited longest, if that is `age` seconds. False if none has."""
