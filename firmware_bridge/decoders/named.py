@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -64,6 +65,20 @@ class _Plan(NamedTuple):
     tags: tuple[Path, ...]
 
 
+class _Lists:
+    """What the lists of objects in one message hold."""
+
+    def __init__(self) -> None:
+        self.packets: list[Fields] = []
+        self._forms: set[tuple[Path, ...]] = set()
+
+    def plan(self, record: Fields) -> _Plan:
+        self._forms.add(form := tuple(record))
+        if len(self._forms) > MAX_CHANNELS:
+            raise DecodeError(f"The message's lists hold more than {MAX_CHANNELS} kinds of object.")
+        return _plan(form)
+
+
 def axes_among(names: Iterable[str]) -> list[str]:
     """Those of `names` that differ from another only in the axis, as `ax` from `ay`."""
     stems = {name: parse_channel(name)[0] for name in names}
@@ -82,9 +97,8 @@ def decode_named(document: Any) -> list[Samples]:
     if type(document) not in _NESTED:
         raise DecodeError("The message is neither an object nor a list.", MAPPING_HINT)
     fields: Fields = {}
-    packets: list[Fields] = []
-    _flatten(document, (), fields, packets)
-    if not packets:
+    _flatten(document, (), fields, lists := _Lists())
+    if not (packets := lists.packets):
         return [_decode(fields)]
     said = {path: fields[path] for path in _plan(tuple(fields)).header.values()}
     said.pop("seq", None)  # it counts messages, not their packets
@@ -96,7 +110,10 @@ def complete_from_keys(samples: Samples, document: dict[str, Any]) -> Samples:
     """Add what a message of rows says in other words than ours."""
     fields: Fields = {}
     _flatten(
-        {key: value for key, value in document.items() if type(value) is not list}, (), fields, []
+        {key: value for key, value in document.items() if type(value) is not list},
+        (),
+        fields,
+        _Lists(),
     )
     plan = _plan(tuple(fields))
     if samples.t is None and plan.clock is not None:
@@ -119,6 +136,9 @@ def assemble(columns: list[Any], names: tuple[str, ...], header: dict[str, Any])
 def described(header: dict[str, Any]) -> Header:
     if isinstance(speeds := header.get("rpm"), list):
         header["rpm"] = speeds[len(speeds) // 2] if speeds else None
+    elif isinstance(speeds, str):
+        with suppress(ValueError):
+            header["rpm"] = float(speeds)
     return msgspec.convert(header, Header, strict=False)
 
 
@@ -187,18 +207,18 @@ def _with_rate_and_scale(samples: Samples, fields: Mapping[Path, Any], plan: _Pl
     return samples
 
 
-def _flatten(node: Any, path: tuple[Any, ...], fields: Fields, packets: list[Fields]) -> None:
-    """Put each value in `fields`. A list of samples becomes columns; one of messages, `packets`."""
+def _flatten(node: Any, path: tuple[Any, ...], fields: Fields, lists: _Lists) -> None:
+    """Put each value in `fields`. A list of samples becomes columns; one of messages, packets."""
     if type(node) is dict:
         for key, value in node.items():
             if type(value) in _NESTED:
-                _flatten(value, (*path, key), fields, packets)
+                _flatten(value, (*path, key), fields, lists)
             else:
                 fields[(*path, key) if path else key] = value
         if len(fields) > 4 * MAX_CHANNELS:
             raise DecodeError(f"The message has more than {4 * MAX_CHANNELS} fields.")
     elif _is_list(node, dict):
-        _flatten_records(node, path, fields, packets)
+        _flatten_records(node, path, fields, lists)
     elif path and type(path[-1]) is str and _is_vector(node, path[-1][:MAX_NAME]):
         vector = node if type(node[0]) is not list else table(node).T.tolist()
         fields.update({(*path, axis): value for axis, value in zip(AXES, vector, strict=True)})
@@ -207,24 +227,24 @@ def _flatten(node: Any, path: tuple[Any, ...], fields: Fields, packets: list[Fie
 
 
 def _flatten_records(
-    records: list[Any], path: tuple[Any, ...], fields: Fields, packets: list[Fields]
+    records: list[Any], path: tuple[Any, ...], fields: Fields, lists: _Lists
 ) -> None:
     def flat(record: Any) -> Fields:
         if type(record) is not dict:
             raise DecodeError("A list holds objects and other things.", MAPPING_HINT)
         row: Fields = {}
-        _flatten(record, path, row, packets)
+        _flatten(record, path, row, lists)
         return row
 
     first = flat(records[0])
-    if not (plan := _plan(tuple(first))).axes:
+    if not (plan := lists.plan(first)).axes:
         return
     check_size(len(records), len(plan.axes))
     rows = [first, *map(flat, records[1:])]
     tagged = any(row.get(tag) != first[tag] for tag in plan.tags for row in rows)
     if tagged or type(first[plan.axes[0]]) is list:
-        packets += rows
-        if len(packets) > MAX_PACKETS:
+        lists.packets += [row for row in rows if lists.plan(row).axes]
+        if len(lists.packets) > MAX_PACKETS:
             raise DecodeError(f"The message holds more than {MAX_PACKETS:,} packets.")
         return
     # The first row's `seq` would count rows, not messages.

@@ -22,7 +22,7 @@ class Header(msgspec.Struct, gc=False):
     channels: tuple[Name, ...] | None = None
     units: tuple[Name | None, ...] | Name | None = None
     device: Name | int | None = None
-    rpm: Annotated[float, msgspec.Meta(ge=-1e7, le=1e7)] | None = None
+    rpm: float | str | None = None  # a tachometer's "n/a" must not cost the samples
 
     def describe(self, values: Floats) -> Samples:
         """`values`, an array of (rows, channels), with all that this header says of it."""
@@ -37,7 +37,7 @@ class Header(msgspec.Struct, gc=False):
         samples = Samples(
             values, t, self.rate, None, self.seq, self.burst, self.channels, units, device
         )
-        if self.rpm is not None:
+        if type(self.rpm) is float and abs(self.rpm) < 1e7:
             samples.rpm = abs(self.rpm)  # a drive that runs in reverse reports less than zero
         return samples
 

@@ -85,20 +85,26 @@ def legend_in(line: bytes) -> tuple[str, ...]:
 def decode_text(payload: bytes, given: tuple[str, ...]) -> Samples:
     """A message that holds lines, perhaps under a legend."""
     lines = [line for line in payload.splitlines() if line.strip()]
-    if len(lines) > MAX_PACKETS:
-        raise DecodeError(f"The message has more than {MAX_PACKETS:,} lines.")
-    legend = legend_in(lines[0]) if len(lines) > 1 else ()
-    try:
-        shapes, rows = zip(*map(parse_line, lines[bool(legend) :]), strict=True)
-    except ValueError:
-        text = payload[:40].decode(errors="replace")
+    if not 0 < len(lines) <= MAX_PACKETS:
         raise DecodeError(
-            f"The message cannot be parsed as JSON or as numbers: {text!a}."
-        ) from None
-    if len(set(shapes)) > 1:
-        raise DecodeError("The lines of the message are not alike.")
-    check_size(len(rows), len(rows[0]))
-    samples = Columns.of(shapes[0], list(rows[:3]), given, legend).samples(list(rows))
+            f"The message has {len(lines):,} lines; 1 to {MAX_PACKETS:,} are allowed."
+        )
+    legend = legend_in(lines[0]) if len(lines) > 1 else ()
+    shapes, rows = set(), []
+    for line in lines[bool(legend) :]:
+        try:
+            shape, row = parse_line(line)
+        except ValueError:
+            text = line[:40].decode(errors="replace")
+            raise DecodeError(
+                f"The message cannot be parsed as JSON or as numbers: {text!a}."
+            ) from None
+        shapes.add(shape)
+        rows.append(row)
+        if len(shapes) > 1:
+            raise DecodeError("The lines of the message are not alike.")
+    check_size(len(rows), len(row))
+    samples = Columns.of(shape, rows[:3], given, legend).samples(rows)
     if samples is None:
         raise DecodeError("The message's clock is not a number.")
     return samples

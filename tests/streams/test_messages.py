@@ -40,6 +40,7 @@ def test_the_speed_of_the_shaft_is_no_channel(rows):
     samples = decode({**rows, "rpm": 1480})
     assert (samples.rpm, samples.values.tolist()) == (1480, ROWS)
     assert decode_message(encode_json(samples))[0].rpm == 1480
+    assert decode({**rows, "rpm": "n/a"}).rpm is None
 
 
 def test_missing_and_quoted_values():
@@ -110,6 +111,12 @@ def _shared_rows():
         (lambda: json.dumps([{"n": f"c{n}", "v": 1} for n in range(999)]).encode(), "65 channels"),
         (lambda: json.dumps({f"c{n}": [1] for n in range(999)}).encode(), "fields"),
         (lambda: b"\xa1\x66values\x9b" + b"\x7f" * 8, "cannot be parsed"),
+        (
+            lambda: json.dumps(
+                [{"x": 1, "y": 1}, *({"a": [{f"k{n}": 1}]} for n in range(999))]
+            ).encode(),
+            "kinds",
+        ),
         (_shared_rows, "tag"),
     ],
 )
