@@ -57,6 +57,7 @@ nav:
       - topics.md
       - http.md
       - formats.md
+      - stored.md
       - frame.md
       - api.md
       - glossary.md

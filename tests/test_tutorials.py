@@ -9,6 +9,7 @@ import pytest
 
 from support.broker import until
 from support.gateway import Process
+from support.signals import write_recording
 
 TUTORIALS = Path(__file__).parents[1] / "docs" / "tutorials"
 
@@ -53,3 +54,14 @@ def test_a_machine_from_healthy_data_to_an_acknowledged_alarm(follow):
     first, last = (text for line, text in outputs if "alarms list" in line)
     assert "outer race" in first
     assert first != last
+
+
+def test_the_python_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("lab.csv", "field.csv", "later.csv")):
+        write_recording(Path(name), seed=seed)
+    page, names = (TUTORIALS.parent / "python.md").read_text(), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert float(capsys.readouterr().out) > 0.9
+    source = names["source"]
+    assert names["labels"] == [source.classes[index] for index in source.y]

@@ -1,0 +1,23 @@
+import inspect
+
+import pytest
+
+import edgeda
+
+FUNCTIONS = [name for name in edgeda.__all__ if name.islower() and name[0] != "_"]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_documents_its_parameters_its_result_and_an_example(name):
+    function = getattr(edgeda, name)
+    text = inspect.getdoc(function)
+    assert all(f"{part}:\n" in text for part in ("Args", "Returns", "Example"))
+    assert not [it for it in inspect.signature(function).parameters if f" {it}: " not in text]
+
+
+def test_every_name_of_the_contract_is_there():
+    contract = """train export_run evaluate predict adapt validate backtest load_labeled load_windows
+    Model Gateway Signal Windows LabeledWindows EdgedaError __version__"""
+    assert all(getattr(edgeda, name) for name in contract.split())
+    assert set(contract.split()) <= set(edgeda.__all__) <= set(dir(edgeda))
+    assert not hasattr(edgeda, "trian")
