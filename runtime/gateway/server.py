@@ -159,6 +159,8 @@ class Gateway:
                         self._calls.answer()
                         thread.join(0.005)
                 if self.mqtt:
+                    # The last write follows, so no alarm need wait for it.
+                    self._publisher.note_stored(self._publisher.unsent)
                     self._publisher.send()
                     self.mqtt.close()
                     self._publisher.send()

@@ -109,6 +109,26 @@ def test_an_alarm_stands_until_it_has_cleared_and_been_acknowledged(site, machin
     assert len(site.events("pump", "acknowledged", "cleared")) == 2
 
 
+SLOW_DISK = """
+import time
+from edgeda.runtime.gateway.store import devices
+write = devices.write
+devices.write = lambda db, saved, *rest: (saved and time.sleep(0.2), write(db, saved, *rest))
+from edgeda.runtime.gateway.serving import publisher
+publisher.STORING_SECONDS = 60
+"""
+
+
+def test_an_alarm_that_was_published_outlives_a_kill_just_after(site):
+    site.start(prelude=SLOW_DISK)
+    pump = Sensor("pump")
+    site.feed(pump, "normal", 4)
+    pump.send(site.listener, "rattle", 4)
+    site.listener.wait_for("edgeda/pump/event")
+    site.restart()
+    assert site.retained("pump")["cause"] == "rattle"
+
+
 def test_a_burst_whose_faults_split_the_vote_raises_the_alarm(site, machine):
     site.start(model=machine)
     pump = Sensor("pump")

@@ -26,6 +26,8 @@ MAX_UNSTORED_EVENTS = 5_000
 MAX_MESSAGE = 500
 REPEAT_SECONDS = 60.0
 CHANGES_KEPT = 200
+# An alarm goes out once it is on disk, so that no crash takes it back; but it waits no longer.
+STORING_SECONDS = 1.0
 WARNINGS = ("alarm", "sensor_fault", "unknown", "failure")
 
 Listener = Callable[[Sequence[Prediction]], None]
@@ -48,7 +50,8 @@ class Publisher:
         self._listener = listener
         self._waiting: deque[int] = deque()
         self._in_flight: dict[int, int] = {}
-        self._number = 0
+        self._number = self._stored = 0
+        self._held_until: dict[int, float] = {}
 
     def restore(self, stored: dict[int, Message]) -> None:
         """Take up what an earlier run could not send."""
@@ -62,6 +65,12 @@ class Publisher:
         events = list(self.events)
         self.events.clear()
         return events, dict(self.unsent)
+
+    def note_stored(self, numbers: Iterable[int]) -> None:
+        """These messages, and what they tell of, are on disk."""
+        self._stored = max(numbers, default=self._stored)
+        if self._held_until:
+            self.send()
 
     def predictions(self, predictions: Sequence[Prediction]) -> None:
         if self.client:
@@ -96,6 +105,8 @@ class Publisher:
             alarm = msgspec.structs.replace(alarm, since=since, at=at)
         device.published.alarm = alarm
         self.standing(device)
+        if change.kind == "alarm" and self.client:
+            self._held_until[self._number] = time.monotonic() + STORING_SECONDS
         if change.kind:
             t, at = dating.spell(change.t)
             details = at, change.level, change.cause, change.step
@@ -176,7 +187,7 @@ class Publisher:
         if self._in_flight:
             for ticket in client.confirmed():
                 self.unsent.pop(self._in_flight.pop(ticket, 0), None)
-        while self._waiting:
+        while self._waiting and not (self._held_until and self._is_held(self._waiting[0])):
             if message := self.unsent.get(self._waiting[0]):
                 name, kind, payload = message
                 topic = kind if "/" in kind else f"edgeda/{name}/{kind}"
@@ -186,6 +197,12 @@ class Publisher:
                 self._in_flight[sent] = self._waiting[0]
             self._waiting.popleft()
         client.flush()
+
+    def _is_held(self, number: int) -> bool:
+        if number > self._stored and time.monotonic() < self._held_until.get(number, 0):
+            return True
+        self._held_until.pop(number, None)
+        return False
 
     def _send_event(self, device: Device, event: Event) -> None:
         event.message = event.message[:MAX_MESSAGE]
@@ -200,7 +217,8 @@ class Publisher:
         if self.client is None:
             return
         if len(self._waiting) >= MAX_UNSENT:
-            self.unsent.pop(self._waiting.popleft(), None)
+            self.unsent.pop(oldest := self._waiting.popleft(), None)
+            self._held_until.pop(oldest, None)
             self.overflowed += 1
             log.warning("Too many states and events await the broker; the oldest are dropped.")
         self._number += 1
