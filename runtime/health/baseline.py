@@ -1,7 +1,9 @@
 """A machine's healthy levels in each operating state, the limits over them, and their file."""
 
 import io
+import math
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 from zipfile import BadZipFile
 
@@ -118,7 +120,7 @@ class Baseline:
         allowed[:, RMS] = np.maximum(allowed[:, RMS], least)
 
         overall = _overall(levels)
-        if rpm == 0 or overall < self._quietest_running() - thresholds.STOPPED_FALL:
+        if rpm == 0 or overall < self._quietest_running - thresholds.STOPPED_FALL:
             return Comparison(STOPPED, index, rise, allowed, 0.0)
         if faster is not None or overall < _overall(typical) - thresholds.NEW_STATE_FALL:
             # Acceleration grows with the square of the speed.
@@ -129,7 +131,10 @@ class Baseline:
         pattern = 0.0
         if self.pattern is not None:
             noisier = max(self.windows / int(summary["windows"]), 1.0) ** 0.5
-            distance = float(self.pattern.distance(np.array([summary]))[0]) / noisier
+            distance = (
+                float(self.pattern.distance(np.frombuffer(summary.tobytes(), summary.dtype))[0])
+                / noisier
+            )
             pattern = (distance - self.pattern.usual) / (1 - self.pattern.usual)
         return Comparison(f"state {index + 1}", index, rise, allowed, pattern)
 
@@ -166,6 +171,7 @@ class Baseline:
         limits: Floats = np.where(sources, self.limits[index, :, None, BANDS], -np.inf).max(axis=2)
         return limits
 
+    @cached_property
     def _quietest_running(self) -> float:
         """A learned state far under all the others is the machine at rest."""
         quietest, *others = (_overall(state) for state in self.typical[:2])
@@ -222,7 +228,7 @@ def thinned(rows: NDArray[np.void], most: int) -> NDArray[np.void]:
 
 
 def _overall(levels: Floats) -> float:
-    return float(10 * np.log10(np.sum(10.0 ** (levels[:, RMS].astype(float) / 10))))
+    return 10 * math.log10(sum(10 ** (level / 10) for level in levels[:, RMS].tolist()))
 
 
 def _limits(state: Floats, nearby: Floats, everything: Floats) -> Floats:

@@ -55,6 +55,8 @@ def write_report(path: Path, name: str, found: Backtest, trend: Sequence[Reading
         return {it: [getattr(reading.trend[it], field) for reading in trend] for it in channels}
 
     charts = {title: chart(values(field)) for field, title in _TRENDS.items()}
+    drawn = [(title, svg) for title, svg in charts.items() if svg]
+    pairs = [figures(dict(drawn[at : at + 2])) for at in range(0, len(drawn), 2)]
     html = [
         page.headline(found.summary()),
         page.facts({"Data": span, "Healthy period": healthy}),
@@ -69,7 +71,7 @@ def write_report(path: Path, name: str, found: Backtest, trend: Sequence[Reading
             ),
             chart({"score": [it.score and max(it.score, 0.1) for it in trend]}, 1.0),
         ),
-        page.section("Trend", legend(channels), figures({k: v for k, v in charts.items() if v})),
+        page.section("Trend", legend(channels), *pairs),
     ]
     with staged(path, overwrite=True) as new:
         page.write_page(new.parent, _TITLE + name, html).replace(new)
@@ -114,7 +116,7 @@ def _chart(
         (_LEFT, _BOTTOM + 14, "start", moment(found.start)),
         (_RIGHT, _BOTTOM + 14, "end", moment(found.end)),
     )
-    size = 7 if limit else 13
+    size = 7 if limit else 11
     parts += [
         f'<text x="{a}" y="{b}" text-anchor="{side}" fill="#4a5565" font-size="{size}">'
         f"{escape(text)}</text>"

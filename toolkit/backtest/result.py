@@ -44,7 +44,7 @@ class Backtest(msgspec.Struct, frozen=True):
 def moment(t: float) -> str:
     if _DATED < t < 1000 * _DATED:
         return f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}"
-    return f"{t / 3600:.5g} h" if t >= 7200 else f"{t:.1f} s"
+    return f"{round(t / 3600, 2):g} h" if t >= 7200 else f"{t:.1f} s"
 
 
 def duration(seconds: float) -> str:
