@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice, pairwise, takewhile
 
 from edgeda.core.errors import DataError
@@ -44,6 +45,7 @@ class Dialect:
     unread: int
 
 
+@lru_cache(maxsize=1024)  # each cell that is judged is asked about four times
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.strip()) is not None
 
@@ -99,6 +101,8 @@ def find_dialect(name: str, lines: Iterable[str], decimal: str | None) -> Dialec
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    if '"' not in line and separator != " ":  # a folder of small files spends most of its time here
+        return line.rstrip("\r\n").split(separator)
     return next(split_rows([line], separator), [])
 
 

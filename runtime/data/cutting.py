@@ -86,7 +86,8 @@ class Cutter:
         for piece in pieces:
             piece = piece if piece.rate else replace(piece, rate=self.signal.rate)
             if not piece.first_row:
-                _Run(self, piece.name).push(piece.samples(0, 1))  # checks the channels
+                if by_label:  # its channels are checked even if no run is cut
+                    _Run(self, piece.name).push(piece.samples(0, 1))
                 self._latest, gaps, invalid, windows = np.inf, 0, self.invalid, 0
             self.notes += [(piece.name, note) for note in piece.notes]
             self.rows, gaps = self.rows + len(piece.values), gaps + len(piece.breaks)
