@@ -289,6 +289,8 @@ class Writer:
                     trends.thin(db)
                     database.write_facts(db, status=msgspec.json.encode(commit.summary))
             self._stored_unsent = (self._stored_unsent - sent) | changes.unsent.keys()
+            if unsent:
+                self._calls.call(partial(self._fleet.publisher.note_stored, changes.unsent))
             self._stored_progress, self._recent_bytes = changes.progress, recent
             self._unsynced_since = None if durable else self._unsynced_since or now
         self._commit = None
