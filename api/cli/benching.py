@@ -42,7 +42,7 @@ def bench(
     ] = Path("bench.jsonl"),
     by_task: Annotated[bool, typer.Option("--by-task", help="Add a row for each task.")] = False,
     field: Annotated[
-        bool, typer.Option("--field", help="Run unattended rounds on skewed and faulty buffers.")
+        bool, typer.Option("--field", help="Run unattended rounds on lived or made-up buffers.")
     ] = False,
     buffer: Annotated[
         list[str] | None, typer.Option(help="Repeatable, with --field: only these buffers.")
@@ -110,7 +110,9 @@ def results_table(rows: "list[Row]") -> str:
 def field_table(rows: "list[FieldRow]") -> str:
     def cells(it: "FieldRow") -> tuple[object, ...]:
         changes = (f"{name} {it.before[name]:.3f} → {it.after[name]:.3f}" for name in it.before)
-        return it.buffer, it.set, it.method, it.rounds, it.promoted, it.harmful, "; ".join(changes)
+        buffer = it.buffer + ", pooled" * it.pooled
+        counts = it.rounds, it.promoted, it.harmful, it.worst, f"{it.cpu_seconds:.1f}"
+        return buffer, it.set, it.method, *counts, "; ".join(changes)
 
-    heading = ("buffer", "set", "method", "rounds", "promoted", "harmful", "before → after")
-    return table(heading, map(cells, rows))
+    heading = ("buffer", "set", "method", "rounds", "promoted", "harmful", "worst", "CPU s")
+    return table((*heading, "before → after"), map(cells, rows))

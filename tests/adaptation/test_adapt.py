@@ -8,9 +8,7 @@ from edgeda.core.errors import DataError, UsageError
 from edgeda.runtime.data import save_windows
 from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.windows import Windows
-from edgeda.toolkit.adaptation import gate
 from edgeda.toolkit.adaptation.models import adapt
-from edgeda.toolkit.adaptation.teacher import Evidence
 from edgeda.toolkit.bench.buffers import BUFFERS, blending
 from edgeda.toolkit.runs import Run
 from support.fields import BEARING, WATCH, bearing, f1, guesses, only, unlabeled, wearer
@@ -23,7 +21,9 @@ def test_the_command_adapts_to_a_mirrored_wrist(cli, tmp_path, watch_model, othe
     verdict, manifest = json.loads(out), read_manifest(tmp_path / "new")
     assert verdict["promoted"]
     assert "mirrored" in verdict["reason"]
-    assert manifest.lineage.parent == read_manifest(watch_model).version
+    for column in ("before", "after"):
+        assert sum(it[column] for it in verdict["classes"]) == verdict["windows"] == len(field)
+    assert manifest.lineage.parent == verdict["parent"] == read_manifest(watch_model).version
     assert f1(watch_model, test) < 0.7
     assert f1(tmp_path / "new", test) > 0.9
     assert (tmp_path / "new" / "report.html").exists()
@@ -44,12 +44,6 @@ def test_a_poor_buffer_leaves_the_model_as_it_was(tmp_path, watch_model, other_w
     assert verdict.version == read_manifest(watch_model).version
     graph = "model.int8.onnx"
     assert (tmp_path / "new" / graph).read_bytes() == (watch_model / graph).read_bytes()
-
-
-def test_no_shift_changes_nothing(tmp_path, watch_model):
-    verdict = adapt(watch_model, unlabeled(wearer(9, "left")[0]), tmp_path / "new")
-    assert not verdict.promoted
-    assert "Nothing to gain" in verdict.reason
 
 
 def test_every_round_starts_from_the_source_model(tmp_path, watch_model, other_wrist):
@@ -102,27 +96,16 @@ def test_a_growing_fault_is_not_adapted_away(tmp_path, bearing_model):
     assert np.mean(guesses(model, fault) == 1) >= np.mean(guesses(bearing_model, fault) == 1) > 0.9
 
 
-def test_one_fault_cut_into_three_is_refused():
-    def evidence(between_faults):
-        gaps = np.full((4, 4), between_faults)
-        gaps[0], gaps[:, 0] = 0.8, 0.8
-        np.fill_diagonal(gaps, np.inf)
-        return Evidence(np.arange(4), gaps, 1.0)
-
-    assert "one fault" in gate.splits_a_fault(evidence(0.1), 0)
-    assert gate.splits_a_fault(evidence(0.3), 0) is None
-
-
-def test_protected_windows_never_become_normal(tmp_path, bearing_model):
-    healthy = only(bearing(seed=1, hum=1.5), 0)
-    suspects = only(bearing(seed=2, hum=1.5), 0)
-    adapt(
-        bearing_model, healthy.windows, tmp_path / "new", known="normal", protect=suspects.windows
-    )
-    before, after = (
-        np.mean(guesses(it, suspects) == 0) for it in (bearing_model, tmp_path / "new")
-    )
-    assert after <= before + 0.01
+def test_three_labels_start_a_round_and_only_one(tmp_path, watch_model, other_wrist):
+    field = other_wrist[0]
+    few = field.take(np.flatnonzero(guesses(watch_model, field) != field.y)[:3])
+    first = adapt(watch_model, None, tmp_path / "one", labels=few)
+    assert (first.promoted, first.windows, first.labelled) == (True, 3, 3)
+    assert "your 3 labelled" in first.reason
+    assert (guesses(tmp_path / "one", few) == few.y).all()
+    again = adapt(tmp_path / "one", None, tmp_path / "two", labels=few)
+    assert (again.promoted, again.version) == (False, first.version)
+    assert "already learned your 3" in again.reason
 
 
 def test_mistakes_are_named_and_write_nothing(tmp_path, bearing_model):

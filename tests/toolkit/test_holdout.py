@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -60,3 +62,10 @@ def test_a_share_of_zero_holds_nothing_out():
 def test_a_sample_thins_common_classes_first():
     data = cut([0] * 20 + [1] + [2] * 5, 10, 64, clocked=True)
     assert np.bincount(sample(data, 70).y).tolist() == [30, 10, 30]
+
+
+def test_a_whole_person_is_held_out_unless_a_class_would_go_too():
+    data = cut([0, 1, 0, 1, 0, 2], 20, 32, clocked=True)
+    named = replace(data.windows, domain=np.repeat(["p1", "p2", "p3"], 40))
+    training, held = split(replace(data, windows=named), 0.15)
+    assert (set(training.windows.domain), set(held.windows.domain)) == ({"p1", "p3"}, {"p2"})

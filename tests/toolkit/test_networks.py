@@ -8,7 +8,7 @@ from edgeda.core.signal import Signal
 from edgeda.export import export_model
 from edgeda.runtime.model import Model
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.methods.views import Views
+from edgeda.toolkit.methods.augment import Turn
 from edgeda.toolkit.networks import ENCODERS, Network, NetworkSpec
 from edgeda.toolkit.networks.basis import Basis
 from edgeda.toolkit.networks.front import Standardise
@@ -74,12 +74,11 @@ def test_calibration_takes_the_statistics_of_the_windows_given():
     assert torch.allclose(network.infer(x)[1], network.embed(x), atol=1e-2)
 
 
-def test_views_turn_the_sensors_of_a_window_together(monkeypatch):
-    monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
+def test_the_sensors_of_a_window_turn_together():
     channels = ("acc_x", "acc_y", "acc_z", "temp", "gyro_z", "gyro_y", "gyro_x")
     x = torch.randn(5, 7, 10)
     x[:, 4:] = x[:, :3].flip(1)
-    view = Views(Signal(channels, 50.0, 10))(x)
+    view = Turn(Signal(channels, 50.0, 10), 0.25)(x)
     assert not torch.allclose(view, x, atol=1e-2)
     assert torch.allclose(view[:, :3].norm(dim=1), x[:, :3].norm(dim=1), atol=1e-5)
     assert torch.allclose(view[:, 4:], view[:, :3].flip(1))

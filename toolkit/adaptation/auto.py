@@ -1,32 +1,45 @@
 """The default method: learn the source, then keep an adaptation only if the gate passes it."""
 
-from edgeda.core.kinds import signal_kind
-from edgeda.runtime.model_folder.manifest import normal_class
+from dataclasses import replace
+
+from edgeda.runtime.windows import LabeledWindows
 from edgeda.toolkit.adaptation.field import Field
+from edgeda.toolkit.adaptation.rehearsal import rehearse
 from edgeda.toolkit.adaptation.rounds import run_round
+from edgeda.toolkit.adaptation.teacher import SourceStatistics
+from edgeda.toolkit.methods.holdout import join
 from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.methods.student import SOURCE_STEPS, study
 
 BASIS = 32
-FRONTS = {"motion": "motion", "vibration": "spectrogram", "other": "standard"}
+# A rehearsal's networks only have to err as the final one does.
+_REHEARSAL_STEPS = 200
 
 
 def auto(job: TrainingJob) -> Fitted:
-    signal = job.source.windows.signal
-    kind = signal_kind(signal, job.recipe.kind)
-    how = "as asked" if job.recipe.kind else "from its rate and channel names (--kind overrides)"
-    chose = f"The signal is treated as '{kind}', {how}."
-    # A user's own encoder was written for raw channels.
-    front = FRONTS[kind] if job.encoder is None else "standard"
-    network = job.network(front, BASIS, project=True)
-    history = study(job, network, kind, [(job.source, 1)], SOURCE_STEPS)
+    brief = replace(job, recipe=job.recipe.changed(steps=job.recipe.steps or _REHEARSAL_STEPS))
+    everyone = join([job.source, job.holdout])
+    rehearsal, guesses = rehearse(
+        job.source, job.holdout, job.kind, lambda it: _learn(brief, it).network
+    )
+    # Wearers who were held out have been scored by now, and are too valuable to leave out.
+    fitted = replace(
+        _learn(job, job.source if guesses is None else everyone),
+        notes=(rehearsal.account,) if len(rehearsal.scores) else (),
+        arrays=SourceStatistics.of(everyone, job.kind).arrays() | rehearsal.arrays(),
+        holdout_guesses=guesses,
+    )
     if not job.unlabeled:
-        return Fitted(network, history, notes=(chose,))
+        return fitted
     *via, target = job.unlabeled
-    field = Field(target, tuple(via), normal=normal_class(job.source.classes))
-    outcome = run_round(job, network, lambda x: network.predict(x)[0], field)
-    notes = (chose, f"{'Adapted' if outcome.fitted else 'Not adapted'}. {outcome.reason}")
-    if outcome.fitted is None:
-        return Fitted(network, history, notes=notes)
-    curves = {"source": history["task"], "adaptation": outcome.fitted.history["task"]}
-    return Fitted(outcome.fitted.network, curves, network, notes)
+    origin, job = fitted.network, replace(job, arrays=fitted.arrays)
+    result = run_round(job, origin, lambda x: origin.predict(x)[0], Field(target, tuple(via)))
+    if result.fitted is None:
+        return replace(fitted, verdict=result.verdict)
+    curves = {"source": fitted.history["task"], "adaptation": result.fitted.history["task"]}
+    return replace(result.fitted, history=curves, verdict=result.verdict, holdout_guesses=guesses)
+
+
+def _learn(job: TrainingJob, source: LabeledWindows) -> Fitted:
+    network = job.network(job.front, BASIS, project=True)
+    return Fitted(network, study(job, network, job.kind, [(source, 1)], SOURCE_STEPS))

@@ -1,26 +1,30 @@
 """What is known about the place that a model is adapted to."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edgeda.core.signal import Indices
+from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.conditioning import SourceProfile, window_faults
 from edgeda.runtime.gateway.store.reservoir import choose
 from edgeda.runtime.windows import LabeledWindows, Windows
+from edgeda.toolkit.adaptation.proposal import UNLABELED
+from edgeda.toolkit.methods.holdout import sample
 
-# The teacher's cost is cubic in this, and more windows would not label any better.
+# The teacher's cost is quadratic in this, and more windows would not label any better.
 MOST_WINDOWS = 1200
-_GATE_SHARE = 0.4
+_MOST_LABELS = 600
 
 
 @dataclass(frozen=True)
 class Field:
-    """`labels` come from the owner, and use the model's classes. `normal` names the healthy class.
+    """`labels` come from the owner, and use the model's classes.
 
-    `protect` must never be adapted into that class. `earlier` is what the current model was adapted
-    on, which a new one must not forget. `recognised` is the share of `labels` that the current
-    model does not call unknown.
+    `protect` must never be adapted into the normal class. `earlier` is what the current model was
+    adapted on, which a new one must not forget. `recognised` is the share of `labels` that the
+    current model does not call unknown. `profile` is that of the recorded source.
     """
 
     target: Windows
@@ -28,12 +32,12 @@ class Field:
     labels: LabeledWindows | None = None
     protect: Windows | None = None
     earlier: Windows | None = None
-    normal: str | None = None
     recognised: float = 1.0
+    profile: SourceProfile | None = None
 
 
 def sound_rows(windows: Windows, profile: SourceProfile) -> Indices:
-    """The windows that are neither frozen nor clipped, thinned to a sample that keeps variety."""
+    """The windows that are neither frozen nor clipped, thinned so that every state is kept."""
     rows = np.flatnonzero(window_faults(windows.x, profile) == 0)
     if len(rows) <= MOST_WINDOWS:
         return rows
@@ -41,10 +45,29 @@ def sound_rows(windows: Windows, profile: SourceProfile) -> Indices:
     return rows[choose(x, np.zeros(len(x), np.int64), MOST_WINDOWS)]
 
 
-def split_labels(labels: LabeledWindows) -> tuple[LabeledWindows, LabeledWindows]:
-    """(for training, for the gate). The gate gets the last windows of each class."""
-    checked = np.zeros(len(labels), bool)
-    for label in np.unique(labels.y):
-        rows = np.flatnonzero(labels.y == label)
-        checked[rows[len(rows) - int(_GATE_SHARE * len(rows)) :]] = True
-    return labels.take(np.flatnonzero(~checked)), labels.take(np.flatnonzero(checked))
+def round_windows(field: Field, profile: SourceProfile) -> tuple[Windows, Indices]:
+    """The sound windows of target and labels, each once; and their labels, or UNLABELED."""
+    windows = field.target.take(sound_rows(field.target, profile))
+    known = np.full(len(windows), UNLABELED)
+    if not field.labels:
+        return windows, known
+    sound = np.flatnonzero(window_faults(field.labels.windows.x, profile) == 0)
+    labels = sample(field.labels.take(sound), _MOST_LABELS)
+    row_of = {digest: row for row, digest in enumerate(digests(windows.x))}
+    rows = np.array([row_of.get(it, -1) for it in digests(labels.windows.x)], np.int64)
+    known[rows[rows >= 0]] = labels.y[rows >= 0]
+    others = labels.take(np.flatnonzero(rows < 0))
+    joined = Windows(np.concatenate([windows.x, others.windows.x]), windows.signal)
+    if windows.t is not None:
+        # Their clock may be another, so they have no neighbours in time.
+        ends = {"t": np.nan, "recording": -1, "domain": ""}
+        for name, end in ends.items():
+            if (column := getattr(windows, name)) is not None:
+                joined = replace(joined, **{name: np.append(column, np.full(len(others), end))})
+    return joined, np.concatenate([known, others.y])
+
+
+def digests(x: Floats) -> NDArray[np.uint64]:
+    """A number for each window, by which it is known again but cannot be read back."""
+    found = (hashlib.blake2b(window.tobytes(), digest_size=8).digest() for window in x)
+    return np.frombuffer(b"".join(found), np.uint64)

@@ -1,7 +1,7 @@
-"""The checks that stand between a candidate and the field. None needs a target label.
+"""The checks that stand between a candidate and the field.
 
-Each returns the reason to change nothing, in plain words, or None. The shares that they quote are
-agreements between models, never accuracy.
+Each raises `RefusedError` with the reason to change nothing, in plain words.
+The shares that they quote are agreements between models, never accuracy.
 """
 
 from collections.abc import Sequence
@@ -10,125 +10,135 @@ import numpy as np
 
 from edgeda.core.signal import Indices
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.adaptation.teacher import (
-    MIN_CLASS_WINDOWS,
-    Evidence,
-    Labelling,
-    Predictor,
-    recall,
-)
+from edgeda.toolkit.adaptation.proposal import UNLABELED, RefusedError
+from edgeda.toolkit.adaptation.teacher import Evidence, Mounting, Predictor, Teacher, recall
 
-MIN_WINDOWS = 24
-_WINDOWS_A_CLASS = 6
-# The least (separation, cohesion): groups may lie closer if each is tighter.
-_GROUPED = ((0.16, 0.7), (0.12, 0.88))
-_MIN_COVERAGE = 0.7
-# A model whose own labels fit this many times worse has little to lose on the missing classes.
-_BROKEN, _BROKEN_COVERAGE = 2.5, 0.5
-_CLEAR, _BLURRED = 0.25, 0.6
-# How much stronger the new labels' evidence must be. It is measured along the source's own
-# directions, which flatters a source model.
-_LEAD_OVER_SOURCE, _LEAD_OVER_ADAPTED, _LEAD_ON_SCANT_DATA = 1 / 1.15, 1.05, 1.5
-_FAULT_GAP = 0.16
-_MIN_STABILITY = 0.5
-_MIN_GAIN = 0.01
-_MIN_FIDELITY = 0.7
-_KEPT_SEEN, _KEPT_UNSEEN = 0.5, 0.7
-_HEALTHY_SLACK = 0.01
+MIN_LABELS = 3
+_MIN_WINDOWS, _WINDOWS_A_CLASS = 24, 6
+# Labels that follow no groups at all, as on noise, stay well under this.
+_MIN_COHESION = 0.6
+# Fewer classes cannot show a shift: the source's could be moved onto them in many ways.
+_MIN_CLASSES = 2
+# One state cut in two keeps under this share of the source's gap; two classes keep the second.
+_ONE_STATE_GAP, _TWO_STATES_GAP = 0.1, 0.6
+# A second state among windows that have one label is a mistake if it holds this share of them.
+_MIXED_SHARE, _MIXED_WINDOWS = 0.15, 8
+# From this many labels on, they must predict each other better than chance does.
+_TESTABLE, _OVER_CHANCE = 12, 0.08
+# How much must be relabelled to be worth a new model. An adapted one has had the easy gains.
+_MIN_GAIN, _MIN_FURTHER_GAIN = 0.01, 0.04
+_MIN_FIDELITY = 0.6
+# The share of its recall that a class keeps, if the data lacks it.
+_KEPT = 0.7
+# The share of windows that may newly get the normal class, or a class that the data lacks.
+_SLACK = 0.01
 
 
-def too_little(usable: int, given: int, classes: int) -> str | None:
-    needed = max(MIN_WINDOWS, _WINDOWS_A_CLASS * classes)
-    if usable >= needed:
-        return None
-    faulty = f" ({given - usable} more were frozen or clipped)" if given > usable else ""
-    return f"Too little data: {usable} usable windows{faulty}, and {needed} are needed."
+def needed_windows(classes: int) -> int:
+    return max(_MIN_WINDOWS, _WINDOWS_A_CLASS * classes)
 
 
-def too_uniform(labelling: Labelling, classes: int, its: Evidence | None = None) -> str | None:
-    """Judges the teacher's labels before any training. `its` is the current model's evidence."""
-    evidence = labelling.evidence
-    if not any(evidence.separation >= gap and evidence.cohesion >= it for gap, it in _GROUPED):
-        return "The data is too uniform: it does not fall into groups that match the classes."
-    found = np.count_nonzero(np.bincount(labelling.labels) >= MIN_CLASS_WINDOWS)
-    broken = its is not None and evidence.strength > _BROKEN * its.strength
-    if found < max(2, (_BROKEN_COVERAGE if broken else _MIN_COVERAGE) * classes):
-        return f"The data is too uniform: it shows only about {found} of the {classes} classes."
-    return None
+def too_little(usable: int, faulty: int, labelled: int, classes: int) -> None:
+    if usable < needed_windows(classes) and labelled < MIN_LABELS:
+        unsound = f" ({faulty} more were frozen or clipped)" if faulty else ""
+        raise RefusedError(
+            f"Too little data: {usable} usable windows{unsound}. "
+            f"A round needs {needed_windows(classes)}, or {MIN_LABELS} with labels."
+        )
 
 
-def splits_a_fault(evidence: Evidence, normal: int) -> str | None:
-    """Health lies far from every fault, which can hide that the faults are one state cut up."""
-    gaps = evidence.gaps.min(axis=1)[evidence.classes != normal]
-    if gaps.mean() < _FAULT_GAP:
-        return "The faults in the data are too alike: they may be one fault that is growing."
-    return None
+def mixed_labels(teacher: Teacher, known: Indices, seen: Indices, classes: Sequence[str]) -> None:
+    """`seen` are the labels that the windows get without the owner's."""
+    for label in np.unique(known[known != UNLABELED]):
+        counts = np.bincount(seen[known == label])
+        large = np.flatnonzero(counts >= max(_MIXED_SHARE * counts.sum(), _MIXED_WINDOWS))
+        groups = np.where((known == label) & np.isin(seen, large), seen, UNLABELED)
+        evidence = teacher.evidence(groups, Mounting())
+        gaps = np.where(np.isfinite(evidence.gaps), evidence.gaps, 0)
+        if gaps.max(initial=0) > _TWO_STATES_GAP:
+            first, second = evidence.found[list(np.unravel_index(gaps.argmax(), gaps.shape))]
+            raise RefusedError(
+                f"Your labels contradict the data: the {counts.sum()} windows labelled "
+                f"'{classes[label]}' are not one state. {counts[first]} look like "
+                f"'{classes[first]}' and {counts[second]} like '{classes[second]}'."
+            )
 
 
-def unstable(labels: Indices, second_opinions: Sequence[Indices]) -> str | None:
-    if np.mean([recall(labels, opinion) for opinion in second_opinions]) < _MIN_STABILITY:
-        return "The result is unstable: different views of the data group it differently."
-    return None
+def scattered_labels(given: Indices, hidden: Indices) -> None:
+    """`hidden` are the labels that the owner's windows get from the rest of the `given` ones."""
+    count = len(np.unique(given))
+    if len(given) >= _TESTABLE and recall(given, hidden) < 1 / count + _OVER_CHANCE:
+        raise RefusedError(
+            f"Your labels contradict the data: among your {len(given)} labelled windows, those "
+            "that look alike have different labels. Check their times."
+        )
 
 
-def no_better(
-    labels: Indices, evidence: Evidence, present: Indices, its: Evidence, adapted: bool
-) -> str | None:
-    """`present` are the current model's labels for the same windows, and `its` their evidence."""
-    if recall(labels, present) >= 1 - _MIN_GAIN:
-        return "Nothing to gain: the current model already separates the groups in this data."
-    blurred = evidence.separation < min(_CLEAR, _BLURRED * its.separation)
-    scant = len(labels) < 2 * _WINDOWS_A_CLASS * len(evidence.classes)
-    lead = _LEAD_ON_SCANT_DATA if scant else _LEAD_OVER_ADAPTED if adapted else _LEAD_OVER_SOURCE
-    if blurred or evidence.strength < lead * its.strength:
-        return "The new labels would not fit the data clearly better than the current model's."
-    return None
+def ungrouped(evidence: Evidence) -> None:
+    if len(evidence.found) < _MIN_CLASSES or evidence.cohesion < _MIN_COHESION:
+        raise RefusedError(
+            "The data is too uniform: it does not fall into groups that match the classes."
+        )
 
 
-def unfaithful(
-    taught: LabeledWindows, candidate: Predictor, current: Predictor, recognised: float
-) -> str | None:
-    """A right label is worth nothing on a window that is not `recognised`, but called unknown."""
-    new, old = (model(taught.windows.x).argmax(axis=1) for model in (candidate, current))
-    if recall(taught.y, new) < _MIN_FIDELITY:
-        return "The candidate collapsed: it does not keep the groups in the data apart."
-    if recall(taught.y, new) < recognised * recall(taught.y, old) + _MIN_GAIN:
-        return "The candidate separates the groups in the data no better than the current model."
-    return None
+def splits_a_fault(evidence: Evidence, normal: int) -> None:
+    """Health lies far from every fault, which can hide that two faults are one state cut up."""
+    faults = evidence.found != normal
+    if evidence.gaps[np.ix_(faults, faults)].min(initial=np.inf) < _ONE_STATE_GAP:
+        raise RefusedError(
+            "Two faults in the data are too alike: they may be one fault that is growing."
+        )
 
 
-def forgetful(
-    known: LabeledWindows, before: Indices, shown: Indices, candidate: Predictor
-) -> str | None:
+def nothing_to_gain(labels: Indices, present: Indices, adapted: bool) -> None:
+    """`present` are the current model's labels for the same windows."""
+    if np.mean(labels != present) < (_MIN_FURTHER_GAIN if adapted else _MIN_GAIN):
+        raise RefusedError("Nothing to gain: the current model already labels this data alike.")
+
+
+def no_better(evidence: Evidence, present: Evidence) -> None:
+    if evidence.strength <= present.strength:
+        raise RefusedError("The new labels would not fit the data better than the current model's.")
+
+
+def against_labels(right: int, right_now: float, labelled: int) -> None:
+    """How many of the owner's labels the round gets right, and the current model. One is chance."""
+    if right + 1 < right_now:
+        raise RefusedError(
+            f"The round gets {right} of your {labelled} labelled windows right, and the current "
+            f"model {right_now:.0f}."
+        )
+
+
+def collapsed(taught: Indices, learned: Indices) -> None:
+    if recall(taught, learned) < _MIN_FIDELITY:
+        raise RefusedError(
+            "The candidate collapsed: it does not keep the groups in the data apart."
+        )
+
+
+def invents(taught: LabeledWindows, learned: Indices, present: Indices) -> None:
+    for label in np.setdiff1d(learned, taught.y):
+        if np.mean(learned == label) > np.mean(present == label) + _SLACK:
+            name = taught.classes[label]
+            raise RefusedError(f"The candidate finds more '{name}', a class that the data lacks.")
+
+
+def forgets(known: LabeledWindows, before: Indices, shown: Indices, candidate: Predictor) -> None:
     """`known` were labelled `before` by an earlier model; the target has `shown` some classes."""
     after = candidate(known.windows.x).argmax(axis=1)
     for label in np.setdiff1d(known.y, shown):
         rows = known.y == label
         kept, had = (np.count_nonzero(guesses[rows] == label) for guesses in (after, before))
-        if kept + 1 < _KEPT_UNSEEN * had:
-            return f"The candidate lost '{known.classes[label]}', a class that the data lacks."
-    if recall(known.y, after) < _KEPT_SEEN * recall(known.y, before):
-        return "The candidate lost the classes that were known before."
-    return None
+        if kept + 1 < _KEPT * had:
+            name = known.classes[label]
+            raise RefusedError(f"The candidate lost '{name}', a class that the data lacks.")
 
 
 def hides_faults(
     suspects: Sequence[Windows | None], normal: int, candidate: Predictor, current: Predictor
-) -> str | None:
+) -> None:
     for windows in filter(None, suspects):
         new, old = (np.mean(it(windows.x).argmax(axis=1) == normal) for it in (candidate, current))
-        if new > old + _HEALTHY_SLACK:
-            return "The candidate would call possible faults healthy."
-    return None
-
-
-def against_labels(
-    labels: LabeledWindows, candidate: Predictor, current: Predictor, recognised: float
-) -> str | None:
-    """`labels` are the owner's, and were not trained on."""
-    new, old = (
-        recall(labels.y, it(labels.windows.x).argmax(axis=1)) for it in (candidate, current)
-    )
-    if new < recognised * old:
-        return "The candidate gets more of your labelled windows wrong than the current model."
-    return None
+        if new > old + _SLACK:
+            raise RefusedError("The candidate would call possible faults healthy.")

@@ -1,147 +1,188 @@
 """Decides what a candidate is taught: the teacher's labels, the owner's alone, or nothing."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgeda.core.kinds import Kind
 from edgeda.core.signal import Floats, Indices
-from edgeda.runtime.conditioning import SourceProfile, profile_source
+from edgeda.runtime.conditioning import SourceProfile
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation import gate
-from edgeda.toolkit.adaptation.field import MOST_WINDOWS, Field, sound_rows
+from edgeda.toolkit.adaptation.field import sound_rows
 from edgeda.toolkit.adaptation.health import guard_machine
-from edgeda.toolkit.adaptation.proposal import Proposal, RefusedError
-from edgeda.toolkit.adaptation.teacher import UNLABELED, Labelling, Predictor, Teacher, remount
-from edgeda.toolkit.methods.holdout import sample
-from edgeda.toolkit.methods.job import TrainingJob
+from edgeda.toolkit.adaptation.proposal import UNLABELED, Proposal, RefusedError
+from edgeda.toolkit.adaptation.teacher import (
+    Boldness,
+    Labelling,
+    Mounting,
+    SourceStatistics,
+    Teacher,
+)
 from edgeda.toolkit.networks import Network
 
-NewTeacher = Callable[[LabeledWindows, Floats], Teacher]
 
-_MIN_LABELS = 3
-_LABELS_HELP = " A few labels would help: `edgeda label`, or `adapt --labels`."
-_IF_HEALTHY = " If the machine was healthy throughout, say so: `edgeda label`, or `adapt --known`."
+@dataclass(frozen=True)
+class Source:
+    """The source as a round knows it: `windows` may be stand-ins, and `network` is its model."""
+
+    windows: LabeledWindows
+    network: Network
+    statistics: SourceStatistics
+    profile: SourceProfile
+    kind: Kind
+    boldness: Boldness
+    normal: int | None
+
+    def probabilities(self, x: Floats) -> Floats:
+        return self.network.predict(x)[0]
+
+
+@dataclass(frozen=True)
+class RoundData:
+    """A round's windows, with the `present` model's labels and those `known` to the owner.
+
+    The owner's are `fresh` unless the present model has learned them all, and it gets `right` of
+    them. It is `adapted` unless it is the source model.
+    """
+
+    windows: Windows
+    present: Indices
+    known: Indices
+    fresh: bool
+    right: float
+    adapted: bool
+
+    @property
+    def vouched(self) -> Indices:
+        return np.flatnonzero(self.known != UNLABELED)
 
 
 @dataclass(frozen=True)
 class PseudoLabels:
-    """`taught` are field windows with their labels; `names` and `mounting` as in `Labelling`."""
+    """`labels` are UNLABELED where nothing is taught. `names` and `mounting` are the teacher's."""
 
-    taught: LabeledWindows
+    labels: Indices
     reason: str
     names: Indices
-    mounting: int = 0
+    mounting: Mounting
+    evidence: tuple[str, ...] = ()
 
     def as_field(self, source: LabeledWindows) -> LabeledWindows:
         """Source windows as the field's sensor would read them."""
-        x = remount(source.windows.x, source.windows.signal, self.mounting)
+        x = self.mounting.matrix(source.windows.signal).T @ source.windows.x
         return LabeledWindows(replace(source.windows, x=x), self.names[source.y], source.classes)
 
 
-def check(refusal: str | None) -> None:
-    if refusal:
-        raise RefusedError(refusal)
-
-
-def prepare(
-    job: TrainingJob, kind: Kind, field: Field, origin: Network, current: Predictor, gated: bool
-) -> PseudoLabels:
-    def teacher(source: LabeledWindows, x: Floats) -> Teacher:
-        return Teacher(source, x, kind, lambda x: origin.predict(x)[0], job.seed)
-
-    source = _joined(sample(job.source, MOST_WINDOWS, job.seed), sample(job.holdout, 200))
-    profile = profile_source(source.windows.x, source.windows.signal)
-    labels = field.labels and field.labels.take(sound_rows(field.labels.windows, profile))
+def prepare(source: Source, data: RoundData, via: tuple[Windows, ...], gated: bool) -> PseudoLabels:
+    """The teacher's labels if they pass, or else the owner's if there are new ones."""
+    count, vouched = len(source.statistics.classes), data.vouched
+    reason = f"It learned your {len(vouched)} labelled windows."
+    owners = PseudoLabels(data.known, reason, np.arange(len(source.windows.classes)), Mounting())
+    if len(data.windows) < gate.needed_windows(count):
+        return _if_fresh(owners, data)
+    teacher = Teacher(source.statistics, data.windows, source.kind, source.probabilities)
+    tested = _check_owners(source, data, teacher) if gated and len(vouched) else ()
+    owners = replace(owners, evidence=tested)
+    if len(vouched) == len(data.windows):
+        return _if_fresh(owners, data)
+    labelling = teacher.teach(source.boldness, data.known)
+    if (nearest := _last_intermediate(source, via)) is not None:
+        other = Teacher(nearest, data.windows, source.kind, source.probabilities)
+        theirs = other.teach(source.boldness, data.known)
+        if theirs.score(source.boldness) > labelling.score(source.boldness):
+            teacher, labelling = other, theirs
+    if not gated:
+        return _described(labelling, labelling.labels, data, count)
     try:
-        return _from_teacher(
-            teacher, source, profile, replace(field, labels=labels), origin, current, gated
-        )
+        passed = _checked(source, data, teacher, labelling)
     except RefusedError:
-        if not labels or len(labels) < _MIN_LABELS:
+        if not data.fresh or len(vouched) < gate.MIN_LABELS:
             raise
-    reason = f"It learned your {len(labels)} labelled windows."
-    return PseudoLabels(labels, reason, np.arange(len(source.classes)))
+        return owners
+    return replace(passed, evidence=(*tested, *passed.evidence))
 
 
-def _from_teacher(
-    new_teacher: NewTeacher,
-    source: LabeledWindows,
-    profile: SourceProfile,
-    field: Field,
-    origin: Network,
-    current: Predictor,
-    gated: bool,
-) -> PseudoLabels:
-    signal, classes = source.windows.signal, len(np.unique(source.y))
-    x = field.target.x[sound_rows(field.target, profile)]
-    check(gate.too_little(len(x), min(len(field.target), MOST_WINDOWS), classes))
-    known = np.full(len(x), UNLABELED)
-    if field.labels:
-        given = sample(field.labels, MOST_WINDOWS // 4)
-        x, known = np.concatenate([x, given.windows.x]), np.concatenate([known, given.y])
-    teacher = new_teacher(source, x)
-    labelling = teacher.teach(known)
-    if nearest := _last_intermediate(new_teacher, source, field.via, profile):
-        nearer = new_teacher(nearest, x)
-        if nearer.score(theirs := nearer.teach(known)) > teacher.score(labelling):
-            teacher, labelling = nearer, theirs
-    mounting = labelling.mounting
-    present = current(x).argmax(axis=1)
-    labels = labelling.labels
-    if gated:
-        its = teacher.evidence(present, mounting)
-        refusal = gate.too_uniform(labelling, classes, its)
-        check(refusal and refusal + (_IF_HEALTHY if field.normal else _LABELS_HELP))
-        if not field.labels:
-            check(gate.unstable(labels[labelling.rows], teacher.second_opinions(labelling)))
-            check(gate.no_better(labels, labelling.evidence, present, its, bool(field.earlier)))
-        if field.normal is not None:
-            normal = source.classes.index(field.normal)
-            if not field.labels:
-                check(gate.splits_a_fault(labelling.evidence, normal))
-            found = (labels, present, known, teacher.distances, origin, source)
-            labels = guard_machine(Proposal(Windows(x, signal), *found), normal)
-    taught = LabeledWindows(Windows(x, signal), labels, source.classes)
-    taught = taught.take(np.flatnonzero(labels != UNLABELED))
-    return PseudoLabels(
-        taught, _reason(labelling, labels, present, mounting), labelling.names, mounting
+def _check_owners(source: Source, data: RoundData, teacher: Teacher) -> tuple[str, ...]:
+    """Refuses labels that contradict the data, and says what the rest show."""
+    unaided, given = teacher.teach(Boldness.CAREFUL).labels, data.known[data.vouched]
+    gate.mixed_labels(teacher, data.known, unaided, source.windows.classes)
+    if len(np.unique(given)) == 1:
+        return ()
+    hidden = teacher.cross_validate(source.boldness, data.known)[data.vouched]
+    gate.scattered_labels(given, hidden)
+    right = np.count_nonzero(hidden == given)
+    gate.against_labels(right, data.right, len(given))
+    return (
+        f"With each hidden in turn, the round gets {right} of your {len(given)} labelled windows "
+        f"right. The current model gets {data.right:.0f}.",
     )
 
 
-def _last_intermediate(
-    new_teacher: NewTeacher,
-    source: LabeledWindows,
-    via: tuple[Windows, ...],
-    profile: SourceProfile,
-) -> LabeledWindows | None:
+def _if_fresh(owners: PseudoLabels, data: RoundData) -> PseudoLabels:
+    if not data.fresh:
+        raise RefusedError(
+            f"The current model has already learned your {len(data.vouched)} labelled windows."
+        )
+    return owners
+
+
+def _checked(
+    source: Source, data: RoundData, teacher: Teacher, labelling: Labelling
+) -> PseudoLabels:
+    labels, vouched = labelling.labels, data.vouched
+    gate.ungrouped(labelling.evidence)
+    if source.normal is not None and source.kind != "motion":
+        if source.kind == "vibration" and not len(vouched):
+            gate.splits_a_fault(labelling.evidence, source.normal)
+        found = labels, data.present, data.known, teacher.distances
+        proposal = Proposal(data.windows, *found, source.network, source.windows)
+        labels = guard_machine(proposal, source.normal)
+    present = teacher.evidence(np.argsort(labelling.names)[data.present], labelling.mounting)
+    taught = labels != UNLABELED
+    if not data.fresh:
+        gate.nothing_to_gain(labels[taught], data.present[taught], data.adapted)
+        # A source model has yet to be mended, however well its labels happen to fit.
+        if data.adapted or not labelling.mounting.turned:
+            gate.no_better(labelling.evidence, present)
+    evidence = (
+        f"Like windows get the same label {labelling.evidence.cohesion:.0%} of the time, against "
+        f"{present.cohesion:.0%} with the current model. That is not a measure of accuracy."
+    )
+    described = _described(labelling, labels, data, len(source.statistics.classes))
+    return replace(described, evidence=(evidence,))
+
+
+def _described(labelling: Labelling, labels: Indices, data: RoundData, count: int) -> PseudoLabels:
+    found = len(labelling.evidence.found)
+    reason = f"The {len(labels)} windows show {found} of the {count} classes"
+    if labelling.mounting.turned:
+        reason += f", from a sensor that is {labelling.mounting}"
+    if len(data.vouched):
+        reason += f". You labelled {len(data.vouched)} of them"
+    if strange := np.count_nonzero(labels == UNLABELED):
+        reason += f". {strange} fit no class, and stay unknown"
+    return PseudoLabels(labels, f"{reason}.", labelling.names, labelling.mounting)
+
+
+def _last_intermediate(source: Source, via: tuple[Windows, ...]) -> SourceStatistics | None:
     """The last intermediate domain in which every class was found, labelled along the chain.
 
     It is turned back to the source's mounting, so that later mountings refer to the source too.
     """
-    nearest, classes = None, len(np.unique(source.y))
+    nearest, count = None, len(source.statistics.classes)
     for windows in via:
-        usable = windows.take(sound_rows(windows, profile))
-        if gate.too_little(len(usable), len(usable), classes):
-            continue
-        labelling = new_teacher(nearest or source, usable.x).teach()
-        if len(labelling.evidence.classes) == classes and not gate.too_uniform(labelling, classes):
-            x = remount(usable.x, usable.signal, labelling.mounting, back=True)
-            nearest = LabeledWindows(replace(usable, x=x), labelling.labels, source.classes).take(
-                labelling.rows
+        usable = windows.take(sound_rows(windows, source.profile))
+        with suppress(RefusedError):
+            gate.too_little(len(usable), 0, 0, count)
+            teacher = Teacher(
+                nearest or source.statistics, usable, source.kind, source.probabilities
             )
+            found = teacher.teach(source.boldness)
+            gate.ungrouped(found.evidence)
+            if len(found.evidence.found) == count:
+                mended = replace(usable, x=found.mounting.matrix(usable.signal) @ usable.x)
+                labelled = LabeledWindows(mended, found.labels, source.windows.classes)
+                nearest = SourceStatistics.of(labelled, source.kind)
     return nearest
-
-
-def _joined(first: LabeledWindows, second: LabeledWindows) -> LabeledWindows:
-    windows = Windows(np.concatenate([first.windows.x, second.windows.x]), first.windows.signal)
-    return LabeledWindows(windows, np.concatenate([first.y, second.y]), first.classes)
-
-
-def _reason(labelling: Labelling, labels: Indices, present: Indices, mounting: int) -> str:
-    turned = ", from a sensor that is turned or mirrored" if mounting else ""
-    return (
-        f"The {len(labels)} windows fall into {len(labelling.evidence.classes)} of the classes"
-        f"{turned}. The new model relabels about {np.mean(labels != present):.0%} of them."
-    )

@@ -1,14 +1,17 @@
-"""Buffers as the field produces them, made from a benchmark's balanced target.
+"""Buffers as the field produces them, made from a benchmark's target.
 
-Labels are used here only to build each situation. What comes out has none.
+Labels are used here only to build each situation. No round sees them.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.windows import LabeledWindows
+from edgeda.toolkit.adaptation.teacher import Mounting
 
 Buffer = Callable[[LabeledWindows, int, np.random.Generator], Floats]
 
@@ -82,6 +85,18 @@ def streaming(target: LabeledWindows, rounds: int, rng: np.random.Generator) -> 
     rows = np.concatenate([bouts[at] for at in rng.permutation(len(bouts))])
     for end in np.linspace(0, len(rows), rounds + 1).astype(int)[1:]:
         yield target.windows.x[rows[:end]]
+
+
+def without_rarest(target: LabeledWindows) -> LabeledWindows:
+    labels, counts = np.unique(target.y, return_counts=True)
+    return target.take(np.flatnonzero(target.y != labels[counts.argmin()]))
+
+
+def turned(data: LabeledWindows) -> LabeledWindows:
+    """As read by a sensor that is turned 115 degrees about z, and then 40 about x."""
+    turn = Rotation.from_euler("zx", (115, 40), degrees=True).as_matrix()
+    x = Mounting(turn.astype(np.float32)).matrix(data.windows.signal) @ data.windows.x
+    return replace(data, windows=replace(data.windows, x=x))
 
 
 def _others(target: LabeledWindows, common: int, rng: np.random.Generator) -> Indices:

@@ -1,6 +1,8 @@
 """Unattended rounds on field buffers, each scored against the model as it was before."""
 
 import tempfile
+import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -11,19 +13,23 @@ import numpy as np
 from edgeda.core.errors import DataError, UsageError
 from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.model import Model
-from edgeda.runtime.model_folder.manifest import normal_class
-from edgeda.runtime.scoring import macro_f1
+from edgeda.runtime.model_folder.manifest import normal_class, read_manifest
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation.models import adapt
-from edgeda.toolkit.bench.buffers import BUFFERS, blending, streaming
-from edgeda.toolkit.bench.suites import load_domain
+from edgeda.toolkit.adaptation.rehearsal import present_f1
+from edgeda.toolkit.bench.buffers import BUFFERS, blending, streaming, turned, without_rarest
+from edgeda.toolkit.bench.suites import POOL, load_domain, load_source, read_tasks
 from edgeda.toolkit.bench.trials import Trial, use_one_thread
 from edgeda.toolkit.exporting import export_run
-from edgeda.toolkit.runs import Run
-from edgeda.toolkit.training import train
+from edgeda.toolkit.recipes import Recipe
+from edgeda.toolkit.training import fit_run
 
+# These keep the order in which the wearer lived.
+LIVED = ("natural", "rarest-missing", "turned")
 NEED_NORMAL = ("new-fault", "growing-fault", "commissioning")
-SITUATIONS = (*BUFFERS, "no-shift", *NEED_NORMAL, "twenty-rounds", "five-labels")
+MADE_UP = (*BUFFERS, "no-shift", *NEED_NORMAL, "twenty-rounds", "five-labels")
+SITUATIONS = (*LIVED, "shuffled", *MADE_UP)
+_VARIED_TARGETS = 3
 
 
 class FieldTrial(msgspec.Struct, frozen=True):
@@ -33,12 +39,13 @@ class FieldTrial(msgspec.Struct, frozen=True):
 
 
 class Round(msgspec.Struct, frozen=True):
-    """`before` and `after` hold macro-F1 on the balanced test split, and the situation's rates."""
+    """`before` and `after` hold macro-F1 on the target's test split, and the situation's rates."""
 
     promoted: bool
     reason: str
     before: dict[str, float]
     after: dict[str, float]
+    cpu_seconds: float = 0.0
 
 
 class Rounds(msgspec.Struct, frozen=True):
@@ -48,53 +55,64 @@ class Rounds(msgspec.Struct, frozen=True):
 
 
 def plan_field(trials: Iterable[Trial], situations: Sequence[str], gated: bool) -> list[FieldTrial]:
+    """With no `situations`, wearers get their own buffers, and the first pooled ones harder too."""
     for situation in situations:
         if situation not in SITUATIONS:
             raise UsageError(f"There is no buffer '{situation}'.", f"Use {', '.join(SITUATIONS)}.")
-    return [FieldTrial(trial, it, gated) for trial in trials for it in situations or SITUATIONS]
+    planned, pooled = [], Counter[tuple[str, str, int]]()
+    for trial in trials:
+        usual: Sequence[str] = LIVED[:1] if read_tasks(Path(trial.folder)).pooled else MADE_UP
+        if POOL in trial.task[0]:
+            key = trial.folder, trial.method, trial.seed
+            pooled[key] += 1
+            usual = LIVED if pooled[key] <= _VARIED_TARGETS else usual
+        planned += [FieldTrial(trial, it, gated) for it in situations or usual]
+    return planned
 
 
 def run_field_trial(job: FieldTrial) -> Rounds:
     use_one_thread()
     trial, situation = job.trial, job.situation
     folder = Path(trial.folder)
-    domain = trial.task[0 if situation == "no-shift" else -1]
-    signal = load_domain(folder, trial.task[0], "train").windows.signal
+    first = trial.task[0].split(POOL)[0]
+    domain = first if situation == "no-shift" else trial.task[-1]
+    signal = load_domain(folder, first, "train").windows.signal
     target, test = (load_domain(folder, domain, it, signal) for it in ("train", "test"))
     name = normal_class(target.classes)
     if name is None and situation in NEED_NORMAL:
         return Rounds()
     rng = np.random.default_rng([trial.seed, *":".join(trial.task).encode()])
     common = target.classes.index(name) if name else int(rng.choice(np.unique(target.y)))
-    fault = int(rng.choice(np.setdiff1d(target.y, common)))
+    others = np.setdiff1d(target.y, common)
+    fault = int(rng.choice(others)) if len(others) else common
     withheld = fault if situation == "new-fault" else None
-    run = _source_run(folder, trial.task[0], trial.seed, trial.device, withheld)
-    if run.classes != target.classes:
+    source = _source_model(folder, trial.task[0], trial.seed, trial.device, withheld)
+    model = Path(source.name, "model")
+    if read_manifest(model).classes != target.classes:
         raise DataError(f"The domains of {folder} differ in their classes.", "List them alike.")
 
     labels = None
-    buffers: Iterable[Floats] = [BUFFERS.get(situation, BUFFERS["balanced"])(target, common, rng)]
-    if situation == "growing-fault":
-        buffers = blending(target, common, fault, 10, rng)
-    elif situation == "twenty-rounds":
-        buffers = streaming(target, 20, rng)
-    elif situation == "commissioning":
-        buffers = [target.windows.x[target.y == common]]
+    if situation == "turned":
+        target, test = turned(target), turned(test)
+    elif situation == "rarest-missing":
+        target = without_rarest(target)
     elif situation == "five-labels":
         members = (np.flatnonzero(target.y == it) for it in np.unique(target.y))
         labels = target.take(np.concatenate([rng.permutation(it)[:5] for it in members]))
+    buffers: Iterable[Windows] = [target.windows]
+    if situation not in LIVED and not (labels and read_tasks(folder).pooled):
+        made = _buffers(situation, target, common, fault, rng)
+        buffers = (Windows(rng.permutation(x), signal) for x in made)
 
     rounds = []
     with tempfile.TemporaryDirectory() as scratch:
-        model = Path(scratch, "source")
-        export_run(run, model)
         before = _measure(model, test, situation, common, fault)
-        for number, x in enumerate(buffers):
-            new = Path(scratch, str(number))
+        for number, buffer in enumerate(buffers):
+            new, began = Path(scratch, str(number)), time.process_time()
             try:
                 verdict = adapt(
                     model,
-                    Windows(rng.permutation(x), signal),
+                    buffer,
                     new,
                     labels=labels,
                     known=name if situation == "commissioning" else None,
@@ -106,16 +124,34 @@ def run_field_trial(job: FieldTrial) -> Rounds:
                 promoted, reason = verdict.promoted, verdict.reason
             except DataError as error:
                 promoted, reason, new = False, error.message, model
+            seconds = time.process_time() - began
             after = _measure(new, test, situation, common, fault) if promoted else before
-            rounds.append(Round(promoted, reason, before, after))
+            rounds.append(Round(promoted, reason, before, after, seconds))
             model, before = new, after
     return Rounds(rounds)
 
 
+def _buffers(
+    situation: str, target: LabeledWindows, common: int, fault: int, rng: np.random.Generator
+) -> Iterable[Floats]:
+    if situation == "growing-fault":
+        return blending(target, common, fault, 10, rng)
+    if situation == "twenty-rounds":
+        return streaming(target, 20, rng)
+    name = "one-class" if situation == "commissioning" else situation
+    return [BUFFERS.get(name, BUFFERS["balanced"])(target, common, rng)]
+
+
 @lru_cache(maxsize=2)
-def _source_run(folder: Path, domain: str, seed: int, device: str, withheld: int | None) -> Run:
-    source = load_domain(folder, domain, "train")
-    return train(source.take(np.flatnonzero(source.y != withheld)), seed=seed, device=device)
+def _source_model(
+    folder: Path, domains: str, seed: int, device: str, withheld: int | None
+) -> "tempfile.TemporaryDirectory[str]":
+    """A folder with the source model in `model`. It is removed when it leaves the cache."""
+    source = load_source(folder, domains)
+    source = source.take(np.flatnonzero(source.y != withheld))
+    scratch = tempfile.TemporaryDirectory()
+    export_run(fit_run(source, (), Recipe(), seed=seed, device=device), Path(scratch.name, "model"))
+    return scratch
 
 
 def _measure(
@@ -141,6 +177,6 @@ def _measure(
         },
     }.get(situation, {})
     return {
-        "macro-F1": macro_f1(test.y[scored], guess[scored]),
+        "macro-F1": present_f1(test.y[scored], guess[scored]),
         **{name: float(hits.mean()) for name, hits in rates.items()},
     }

@@ -7,14 +7,19 @@ from statistics import fmean
 
 import msgspec
 
+from edgeda.toolkit.adaptation.rehearsal import HARM
 from edgeda.toolkit.bench.field import SITUATIONS, FieldTrial, Round, Rounds
+from edgeda.toolkit.bench.suites import POOL
 
-# A round that loses more macro-F1 than this did harm.
-HARM = 0.03
+ALL = "all"
 
 
 class FieldRow(msgspec.Struct, frozen=True):
-    """`before` is the source model and `after` the last round's, as means over tasks and seeds."""
+    """`before` is the source model and `after` the last round's, as means over tasks and seeds.
+
+    `set` is `ALL` for several together. `worst` is the largest loss of macro-F1 in one round, and
+    `cpu_seconds` are the slowest round's.
+    """
 
     buffer: str
     set: str
@@ -24,23 +29,28 @@ class FieldRow(msgspec.Struct, frozen=True):
     harmful: int
     before: dict[str, float]
     after: dict[str, float]
+    pooled: bool
+    worst: float
+    cpu_seconds: float
 
 
 def summarise_field(jobs: Sequence[FieldTrial], results: Sequence[Rounds]) -> list[FieldRow]:
-    groups: dict[tuple[str, str, str], list[list[Round]]] = defaultdict(list)
+    groups: dict[tuple[str, str, str, bool], list[list[Round]]] = defaultdict(list)
+    several = len({job.trial.folder for job in jobs}) > 1
     for job, result in zip(jobs, results, strict=True):
-        if result.rounds:
-            method = job.trial.method + ("" if job.gated else ", ungated")
-            groups[job.situation, Path(job.trial.folder).name, method].append(result.rounds)
+        method = job.trial.method + ("" if job.gated else ", ungated")
+        for name in (Path(job.trial.folder).name, *[ALL] * several) if result.rounds else ():
+            groups[job.situation, name, method, POOL in job.trial.task[0]].append(result.rounds)
     rows = []
-    for key, series in groups.items():
+    for (buffer, name, method, pooled), series in groups.items():
         every = [it for rounds in series for it in rounds]
-        harmful = sum(it.before["macro-F1"] - it.after["macro-F1"] > HARM for it in every)
+        losses = [it.before["macro-F1"] - it.after["macro-F1"] for it in every]
+        counts = len(every), sum(it.promoted for it in every), sum(it > HARM for it in losses)
         before = _means([rounds[0].before for rounds in series])
         after = _means([rounds[-1].after for rounds in series])
-        promoted = sum(it.promoted for it in every)
-        rows.append(FieldRow(*key, len(every), promoted, harmful, before, after))
-    return sorted(rows, key=lambda row: SITUATIONS.index(row.buffer))
+        worst, seconds = max(0.0, *losses), max(it.cpu_seconds for it in every)
+        rows.append(FieldRow(buffer, name, method, *counts, before, after, pooled, worst, seconds))
+    return sorted(rows, key=lambda row: (SITUATIONS.index(row.buffer), row.pooled, row.set == ALL))
 
 
 def _means(measures: Sequence[dict[str, float]]) -> dict[str, float]:

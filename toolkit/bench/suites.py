@@ -2,6 +2,8 @@
 
 import json
 import pickle
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,16 +16,24 @@ from edgeda.core.errors import DataError
 from edgeda.core.signal import Signal
 from edgeda.runtime.data import load_labeled, load_windows
 from edgeda.runtime.windows import LabeledWindows, Windows
+from edgeda.toolkit.methods.holdout import join
 
 TASKS = "tasks.json"
+# Joins the names of a pooled source, as in a+b+c:d.
+POOL = "+"
 Split = Literal["train", "test"]
+SPLITS: tuple[Split, ...] = ("train", "test")
 
 
 class Tasks(msgspec.Struct, frozen=True):
-    """`rate` and `channels` describe AdaTime's files, which do not say."""
+    """`pooled` tasks have several sources. A folder that lists any holds wearers in time order.
+
+    `rate` and `channels` describe AdaTime's files, which do not say.
+    """
 
     pairs: list[tuple[str, str]] = []
     chains: list[tuple[str, ...]] = []
+    pooled: list[tuple[tuple[str, ...], str]] = []
     rate: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 1.0
     channels: tuple[str, ...] | None = None
 
@@ -60,6 +70,25 @@ def load_domain(
 ) -> LabeledWindows:
     path = domain_file(folder, domain, split)
     return load_labeled(path, signal) if path.suffix == ".npz" else _load_adatime(path)
+
+
+def source_files(folder: Path, source: str) -> list[Path]:
+    """One domain gives its train split. A pool gives all that its domains recorded."""
+    if POOL not in source:
+        return [domain_file(folder, source, "train")]
+    return [domain_file(folder, it, split) for it in source.split(POOL) for split in SPLITS]
+
+
+def load_source(folder: Path, source: str) -> LabeledWindows:
+    if POOL not in source:
+        return load_domain(folder, source, "train")
+    parts: list[LabeledWindows] = []
+    for name, split in product(source.split(POOL), SPLITS):
+        part = load_domain(folder, name, split, parts[0].windows.signal if parts else None)
+        if parts and part.classes != parts[0].classes:
+            raise DataError(f"The domains of {folder} differ in their classes.", "List them alike.")
+        parts.append(replace(part, windows=replace(part.windows, domain=np.full(len(part), name))))
+    return join(parts)
 
 
 def load_unlabeled(folder: Path, domain: str, signal: Signal) -> Windows:

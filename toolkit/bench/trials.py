@@ -16,7 +16,16 @@ from edgeda.runtime.model import Model
 from edgeda.runtime.model_folder.manifest import Precision
 from edgeda.runtime.scoring import Scores, score
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.bench.suites import TASKS, domain_file, load_domain, load_unlabeled, read_tasks
+from edgeda.toolkit.bench.suites import (
+    POOL,
+    TASKS,
+    domain_file,
+    load_domain,
+    load_source,
+    load_unlabeled,
+    read_tasks,
+    source_files,
+)
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.recipes import Recipe, parse_recipe
 from edgeda.toolkit.training import WITHOUT_VIA, check_recipe, train
@@ -60,14 +69,16 @@ def plan(
     chosen = []
     for folder in folders:
         listed = read_tasks(folder)
-        found = tasks or (listed.chains if chains else listed.pairs or listed.chains)
+        pairs = listed.pairs + [(POOL.join(pool), target) for pool, target in listed.pooled]
+        found = tasks or (listed.chains if chains else pairs or listed.chains)
         if not found or min(map(len, found)) < 2:
             raise UsageError(
                 f"{folder} has no {'chains' if chains else 'tasks'} with a source and a target.",
                 f"List them in its {TASKS}, or give --task SOURCE:TARGET.",
             )
         for task in found:
-            files = [domain_file(folder, domain, "train") for domain in task]
+            files = source_files(folder, task[0])
+            files += [domain_file(folder, domain, "train") for domain in task[1:]]
             files.append(domain_file(folder, task[-1], "test"))
             if files[0].suffix == ".pt" and (folder / TASKS).exists():
                 files.append(folder / TASKS)  # It gives these files their rate and channels.
@@ -105,7 +116,7 @@ def run_trial(trial: Trial) -> TrialResult:
     folder = Path(trial.folder)
     recipe, (first, *rest) = _route(trial.method, trial.task)
     try:
-        source = load_domain(folder, first, "train")
+        source = load_source(folder, first)
         chain = [unlabeled_domain(folder, domain, source, trial.seed) for domain in rest]
         target = chain.pop() if chain else None
         began = time.process_time()

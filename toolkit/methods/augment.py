@@ -4,16 +4,39 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgeda.core.channels import triads
 from edgeda.core.kinds import Kind
 from edgeda.core.signal import Signal
-from edgeda.toolkit.methods.views import Turn
 
-_TILT = 0.25  # radians
+_TILT = 0.4  # radians
 _PACE = 0.12
 _SHIFT = 0.08
 _GAIN = 0.12
 _COLOUR = 0.25
 _COLOUR_BANDS = 12
+
+
+class Turn(nn.Module):
+    """Turns every x, y, z triple of a window alike, by about `angle` radians around each axis."""
+
+    triples: Tensor
+
+    def __init__(self, signal: Signal, angle: float) -> None:
+        super().__init__()
+        self.angle = angle
+        rows = [row for axes in triads(signal.channels).values() for row in axes]
+        self.register_buffer("triples", torch.tensor(rows, dtype=torch.int64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not len(self.triples):
+            return x
+        # Rotation by the quaternion (1, axis), applied to the identity to get its matrix.
+        axis = self.angle / 2 * torch.randn(len(x), 1, 3, 1, device=x.device)
+        identity = torch.eye(3, device=x.device)
+        across = axis.cross(identity[None, None], dim=2)
+        shift = 2 * (across + axis.cross(across, dim=2)) / (1 + axis.square().sum(2, True))
+        vectors = torch.unflatten(x[:, self.triples], 1, (-1, 3))
+        return x.index_add(1, self.triples, (shift @ vectors).flatten(1, 2))
 
 
 class Augment(nn.Module):

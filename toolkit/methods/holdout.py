@@ -1,5 +1,7 @@
 """Source hold-outs that share no sample with the windows left for training."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csgraph
@@ -12,7 +14,37 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def split(data: LabeledWindows, share: float) -> tuple[LabeledWindows, LabeledWindows]:
-    """(training, hold-out). Each class gives its last recordings, or else its last block of time.
+    """(training, hold-out). The hold-out is whole domains, if the others still show every class.
+
+    The same person's later windows would flatter a model.
+    """
+    names, held = domains(data), np.zeros(len(data), bool)
+    wanted = max(round(share * len(names)), share > 0) if len(names) > 1 else 0
+    for name in names[::-1]:
+        more = held | (data.windows.domain == name)
+        if wanted and np.isin(data.y[more], data.y[~more]).all():
+            held, wanted = more, wanted - 1
+    if not held.any():
+        return split_in_time(data, share)
+    return data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held))
+
+
+def domains(data: LabeledWindows) -> NDArray[np.str_]:
+    """The people or machines that the data names, in order."""
+    return np.setdiff1d([""] if data.windows.domain is None else data.windows.domain, [""])
+
+
+def join(parts: Sequence[LabeledWindows]) -> LabeledWindows:
+    """Parts with the same signal and classes. Their domains are kept, but not their clocks."""
+    named = [it.windows.domain for it in parts if it.windows.domain is not None]
+    domain = np.concatenate(named) if sum(map(len, named)) == sum(map(len, parts)) > 0 else None
+    x = np.concatenate([it.windows.x for it in parts])
+    windows = Windows(x, parts[0].windows.signal, domain=domain)
+    return LabeledWindows(windows, np.concatenate([it.y for it in parts]), parts[0].classes)
+
+
+def split_in_time(data: LabeledWindows, share: float) -> tuple[LabeledWindows, LabeledWindows]:
+    """Each class gives its last recordings, or else its last block of time.
 
     Windows that overlap the hold-out go to neither side. A class that would lose over half of its
     windows stays whole in training.

@@ -50,6 +50,14 @@ class Motion(Front):
         self.mean_scale.copy_(whole.rsqrt()[:, None])
         self.centre.copy_(x.mean(dim=(0, 2))[:, None])
 
+    def absorb(self, turn: Tensor) -> Tensor:
+        """Moves the centre to a turned sensor's axes. Returns what turns the output back."""
+        self.centre.copy_(turn.T @ self.centre)
+        # Along gravity, only a gyro's reading changes: in a mirror, by its sign.
+        first, *_ = blocks = [turn[axes][:, axes] for axes in self.sensors]
+        signs = torch.stack([(first * block).sum().sign() for block in blocks])
+        return torch.block_diag(turn, turn, signs.diag(), signs.abs().diag())  # type: ignore[no-any-return,no-untyped-call]
+
     def forward(self, x: Tensor) -> Tensor:
         mean = x.mean(dim=2, keepdim=True)
         movement = (x - mean) * self.scale

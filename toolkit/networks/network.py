@@ -123,6 +123,17 @@ class Network(nn.Module):
         self.train(training)
         self.spec = msgspec.structs.replace(self.spec, calibrated=bool(norms))
 
+    @torch.no_grad()
+    def absorb(self, turn: Floats) -> None:
+        """Read `x` as it read `turn @ x`, with the same graph. `turn` turns each sensor's axes.
+
+        This is exact for the motion front before a convolution. Other networks stay as they are.
+        """
+        first = next((it for it in self.encoder.modules() if isinstance(it, nn.Conv1d)), None)
+        if isinstance(self.front, Motion) and first is not None:
+            mixing = self.front.absorb(torch.tensor(turn, device=self.device))
+            first.weight.copy_(torch.einsum("oik,ij->ojk", first.weight, mixing))
+
     def for_domain(self, x: Floats) -> "Network":
         """The network as training ran it on these windows' domain, if each had its statistics."""
         if not self.spec.calibrated:

@@ -1,26 +1,22 @@
-"""Labels an unlabeled target from a labelled source.
+"""Labels an unlabeled target from statistics of a labelled source.
 
-Within one person or machine the classes form tight clusters, even when they lie far from the
-source's. The teacher finds those clusters in physical descriptors and matches them to the classes.
+Within one person or machine the classes form tight groups, even when they lie far from the
+source's. The teacher mends a turned sensor, labels the windows from a few first guesses, and keeps
+the labels that follow those groups best.
 """
 
 from edgeda.toolkit.adaptation.teacher.evidence import Evidence, recall
-from edgeda.toolkit.adaptation.teacher.labelling import UNLABELED
-from edgeda.toolkit.adaptation.teacher.mounting import remount
-from edgeda.toolkit.adaptation.teacher.search import (
-    MIN_CLASS_WINDOWS,
-    Labelling,
-    Predictor,
-    Teacher,
-)
+from edgeda.toolkit.adaptation.teacher.mounting import Mounting
+from edgeda.toolkit.adaptation.teacher.search import Boldness, Labelling, Predictor, Teacher
+from edgeda.toolkit.adaptation.teacher.source import SourceStatistics
 
 __all__ = [
-    "MIN_CLASS_WINDOWS",
-    "UNLABELED",
+    "Boldness",
     "Evidence",
     "Labelling",
+    "Mounting",
     "Predictor",
+    "SourceStatistics",
     "Teacher",
     "recall",
-    "remount",
 ]

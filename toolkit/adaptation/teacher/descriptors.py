@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from edgeda.core.kinds import MIN_WAVEFORM, Kind, sensor_axes
-from edgeda.core.signal import Floats, Indices, Signal
+from edgeda.core.signal import Floats, Signal
 
 Views = dict[str, Floats]
 
@@ -20,25 +20,46 @@ _ENVELOPE_BINS = 48
 _LOW_BINS = 24
 
 
+def sensor_scale(source: Floats, signal: Signal, kind: Kind) -> Floats:
+    """The usual size of each channel, (channels, 1). The axes of a worn sensor share theirs."""
+    size = source.var(axis=(0, 2), dtype=np.float64)
+    for axes in sensor_axes(signal)[0] if kind == "motion" else ():
+        size[axes] = np.square(source[:, axes], dtype=np.float64).sum(axis=1).mean()
+    scale: Floats = np.where(size > 0, np.sqrt(size), 1).astype(np.float32)[:, None]
+    return scale
+
+
 class Describer:
-    """Describes any windows on the scale of the source's."""
+    """Describes any windows on the source's `scale`. Turns do not change the views named free."""
 
-    def __init__(self, source: Floats, signal: Signal, kind: Kind) -> None:
-        self.kind = kind
+    def __init__(self, scale: Floats, signal: Signal, kind: Kind) -> None:
+        self.scale, self.kind = scale, kind
         self.sensors, self.gyros = sensor_axes(signal) if kind == "motion" else ([], [])
-        size = source.var(axis=(0, 2), dtype=np.float64)
-        for axes in self.sensors:
-            size[axes] = np.square(source[:, axes], dtype=np.float64).sum(axis=1).mean()
-        self.scale = np.where(size > 0, np.sqrt(size), 1).astype(np.float32)[:, None]
 
-    def __call__(self, x: Floats, free: bool = True) -> Views:
-        """`free=False` leaves out the views that do not depend on the mounting."""
+    def __call__(self, x: Floats) -> Views:
         step = max(1, _CHUNK_VALUES // x[0].size)
-        chunks = (x[at : at + step] / self.scale for at in range(0, len(x), step))
-        parts = [self._views(chunk, free) for chunk in chunks]
+        parts = [self._views(x[at : at + step] / self.scale) for at in range(0, len(x), step)]
         return {name: _narrow([part[name] for part in parts]) for name in parts[0]}
 
-    def _views(self, x: Floats, free: bool) -> Views:
+    def directions(self, x: Floats) -> Floats:
+        """What turns with the sensor, (windows, 3, 1 + axes, axes): three vectors, each over a
+        matrix. The axes are those of the sensor that feels gravity, then of the first gyro.
+        """
+        gyros = [axes for axes, gyro in zip(self.sensors, self.gyros, strict=True) if gyro]
+        reading = (x / self.scale)[:, np.array([self.sensors[0], *gyros[:1]])]
+        gravity = reading.mean(axis=3)
+        motion = _unit_vectors(reading - gravity[..., None], 1.5 * _STILL)
+        slope = _unit_vectors(np.gradient(motion, axis=3), 0.1)
+        gravity[:, 1:] = 0
+        lean = np.stack([(it * (it * it).sum(2, keepdims=True)).mean(3) for it in (motion, slope)])
+        lean *= 0.7 / np.sqrt(1 + (lean * lean).sum(axis=3, keepdims=True))
+        vectors = np.stack([gravity, *lean], axis=1).reshape(len(x), 3, 1, -1)
+        motion, slope = (it.reshape(len(x), -1, x.shape[2]) for it in (motion, slope))
+        pairs = ((motion, motion), (motion, slope), (slope, slope))
+        matrices = np.stack([a @ b.transpose(0, 2, 1) / x.shape[2] for a, b in pairs], axis=1)
+        return np.concatenate([vectors, matrices], axis=2, dtype=np.float32)
+
+    def _views(self, x: Floats) -> Views:
         if self.kind == "vibration":
             return _vibration(x)
         if x.shape[2] < MIN_WAVEFORM:
@@ -49,7 +70,7 @@ class Describer:
             views["coupling"] = _coupling(x)
         turning = np.array(self.sensors[1:], int)[self.gyros[1:]]
         views["posture"] = np.delete(x.mean(axis=2), turning.ravel(), axis=1)
-        if not (free and self.sensors):
+        if not self.sensors:
             return views
         series, spread = self._without_mounting(x)
         level, shape, spectrum = _waveform(series, _STILL)
@@ -76,10 +97,6 @@ class Describer:
         return np.stack(series, axis=1), spread
 
 
-def take(views: Views, rows: Indices) -> Views:
-    return {name: values[rows] for name, values in views.items()}
-
-
 def _narrow(parts: list[Floats]) -> Floats:
     """One matrix. Many channels would make it too wide to invert, so columns are then skipped."""
     values = np.concatenate([part.reshape(len(part), -1) for part in parts], dtype=np.float32)
@@ -97,6 +114,13 @@ def _unit(series: Floats, floor: float) -> tuple[Floats, Floats]:
     centred = series - series.mean(axis=2, keepdims=True)
     size = np.sqrt((centred * centred).mean(axis=2, keepdims=True) + floor**2)
     return centred / size, size
+
+
+def _unit_vectors(series: Floats, floor: float) -> Floats:
+    """Each sensor of (windows, sensors, 3, samples) at unit size, in the direction that it had."""
+    power = (series * series).sum(axis=2, keepdims=True).mean(axis=3, keepdims=True)
+    unit: Floats = series / np.sqrt(power + floor**2)
+    return unit
 
 
 def _power(series: Floats) -> Floats:

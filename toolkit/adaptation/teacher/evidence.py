@@ -1,62 +1,54 @@
-"""How believable a labelling of the target is, judged without any target label."""
+"""How believable labels for the target are, judged without knowing any."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from edgeda.core.signal import Floats, Indices
-from edgeda.toolkit.adaptation.teacher.descriptors import Views
-from edgeda.toolkit.adaptation.teacher.geometry import discriminant, one_hot, points
+from edgeda.toolkit.adaptation.teacher.geometry import means, shrunk
+from edgeda.toolkit.adaptation.teacher.space import Space
+
+MIN_CLASS_WINDOWS = 3
+# Classes that keep this share of the source's gap are wholly distinct.
+_DISTINCT = 0.25
+# What finding every class is worth, against the share of neighbours that must be cut for it.
+_CLASSES_WORTH = 0.35
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the target's windows say about a labelling that uses `classes`.
+    """What the target's windows say of some labels.
 
-    `gaps[a, b]` is how far apart the target's classes a and b lie, along the direction that
-    separates them in the source, as a share of the source's gap. Real classes keep a good part of
-    it; one state cut in two keeps almost none. `cohesion` is the share of a window's neighbours
-    that have its label, averaged over classes.
+    `cohesion` is the share of a window's neighbours that have its label. `gaps[a, b]` is how far
+    apart the target's classes a and b lie, along the direction that separates them in the source,
+    as a share of the source's gap. Real classes keep a good part of it; one state cut in two keeps
+    almost none. Its rows and columns are the classes that were `found`, of `classes` in all.
     """
 
-    classes: Indices
-    gaps: Floats
     cohesion: float
+    found: Indices
+    gaps: Floats
+    classes: int
 
-    @property
-    def separation(self) -> float:
-        """The gap from a class to its nearest rival, averaged over classes."""
-        return float(self.gaps.min(axis=1).clip(max=1).mean()) if len(self.classes) > 1 else 0.0
+    @classmethod
+    def of(cls, space: Space, labels: Indices) -> Self:
+        members = (labels[:, None] == space.classes).astype(np.float32)
+        cohesion = ((space.neighbours @ members) * members).sum(axis=1) @ space.rarity
+        found = np.flatnonzero(members.sum(axis=0) >= MIN_CLASS_WINDOWS)
+        directions = np.linalg.solve(shrunk(space.scatter), space.means.T)
+        theirs, ours = (
+            _gaps(it @ directions) for it in (means(members, space.points), space.means)
+        )
+        gaps = (theirs / (ours + 1e-6))[np.ix_(found, found)]
+        np.fill_diagonal(gaps, np.inf)
+        return cls(float(cohesion), space.classes[found], gaps, len(space.classes))
 
     @property
     def strength(self) -> float:
-        """Ranks labellings of one target: many classes, far apart, each in one piece."""
-        return float(max(self.separation, 0.02) ** 0.5 * self.cohesion * len(self.classes) ** 1.4)
-
-
-class EvidenceScorer:
-    """Weighs labellings of one target against one source."""
-
-    def __init__(self, source: Views, y: Indices, target: Views, neighbours: Indices) -> None:
-        ours = points(source, evenness=0.25)
-        self._members = one_hot(y, y.max() + 1)
-        directions, _ = discriminant(ours, self._members)
-        self._ours = ours @ directions
-        self._theirs = points(target, source, evenness=0.25) @ directions
-        self._neighbours = neighbours
-
-    def __call__(self, labels: Indices) -> Evidence:
-        classes = np.intersect1d(labels, np.flatnonzero(self._members.any(axis=0)))
-        members = (labels[:, None] == classes).astype(np.float32)
-        ours = _gaps(self._ours[:, classes], self._members[:, classes])
-        gaps = _gaps(self._theirs[:, classes], members) / (ours + 1e-6)
-        np.fill_diagonal(gaps, np.inf)
-        # A class of four windows cannot have ten neighbours of its own.
-        asked = np.maximum(np.bincount(labels)[labels] // 2, 1)
-        counted = np.arange(self._neighbours.shape[1]) < asked[:, None]
-        alike = ((labels[self._neighbours] == labels[:, None]) & counted).sum(axis=1)
-        cohesions = (alike / counted.sum(axis=1)) @ members / members.sum(axis=0)
-        return Evidence(classes, gaps, float(cohesions.mean()) if len(classes) else 0.0)
+        """Good labels cut few windows off from their neighbours, and name distinct classes."""
+        distinct = (self.gaps.min(axis=1, initial=np.inf) / _DISTINCT).clip(0, 1)
+        return self.cohesion + _CLASSES_WORTH * float(distinct.sum()) / self.classes
 
 
 def recall(truth: Indices, guesses: Indices) -> float:
@@ -64,8 +56,7 @@ def recall(truth: Indices, guesses: Indices) -> float:
     return float(np.mean([np.mean(guesses[truth == it] == it) for it in np.unique(truth)]))
 
 
-def _gaps(scores: Floats, members: Floats) -> Floats:
-    means = members.T @ scores / members.sum(axis=0)[:, None]
-    lead = means.diagonal()[:, None] - means
+def _gaps(scores: Floats) -> Floats:
+    lead = scores.diagonal()[:, None] - scores
     gaps: Floats = lead + lead.T
     return gaps

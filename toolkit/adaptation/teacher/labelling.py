@@ -1,128 +1,140 @@
-"""Labels for target windows that are assumed to hold the source's classes in similar numbers."""
+"""Labels for the target's windows, from one first guess about how it differs from the source."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import inv
 from scipy.special import softmax
 
 from edgeda.core.signal import Floats, Indices
-from edgeda.toolkit.adaptation.teacher.descriptors import Views
-from edgeda.toolkit.adaptation.teacher.geometry import (
-    discriminant,
-    nearest,
-    one_hot,
-    points,
-    squared_distances,
-)
+from edgeda.toolkit.adaptation.teacher.geometry import means, one_hot, shrunk
+from edgeda.toolkit.adaptation.teacher.space import Space
 
-UNLABELED = -1
-
-_ROUNDS = 4
-_NEIGHBOURS = 10
-_SPREADING = 0.6
+_REFITS = 3
+# The lead of the best class over the next, on average, in nats.
 _SHARPNESS = 6.0
-# The source's first opinion keeps this weight, so that mistakes cannot feed on themselves.
-_ANCHOR = 0.3
+# In a refit, a class's mean moves this far from the source's to its own windows'.
+_OWN_MEAN = 0.7
+# The first scores keep this weight, so that mistakes cannot feed on themselves.
+_ANCHOR = 0.2
+# An owner's label counts as this many windows, and leads by this many times the usual.
+_VOUCHED = 3.0
+# A window's neighbours in time are better witnesses than one window's scores suggest.
+_TIME = 2.5
 
 
-class Trust(NamedTuple):
-    """What a labelling leans on, beside the discriminant between standardised domains.
+class Guess(NamedTuple):
+    """Where labelling starts. `steps` ranks how far that is from the source model.
 
-    `unshifted` weighs that discriminant on the target as it is, and `model` the source model.
-    `balance` pulls class shares toward the source's: 1 would force them.
+    `model` weighs that model's opinion. `evening` keeps one class from swallowing another: from 0
+    to 1, it pulls toward a share for each. Shares count distinct states, or windows if `balanced`.
+    `shifted` starts by moving the source onto the target. `spreading` weighs like windows' scores.
     """
 
-    unshifted: float = 0.0
-    model: float = 0.0
-    balance: float = 0.93
+    steps: int
+    model: float
+    evening: float
+    spreading: float
+    shifted: bool = False
+    balanced: bool = False
 
 
-def label(
-    source: Views,
-    y: Indices,
-    target: Views,
-    trust: Trust,
-    opinion: Floats | None = None,
-    known: Indices | None = None,
-) -> Indices:
-    """Only `y`'s classes occur. `opinion` holds the source model's probabilities for the target,
-    and `known` the owner's labels, or UNLABELED.
+GUESSES = (
+    Guess(0, model=3, evening=0.4, spreading=0.2),
+    Guess(1, model=1, evening=0.65, spreading=0.5),
+    Guess(2, model=0.5, evening=0.8, spreading=0.5, shifted=True),
+    Guess(2, model=0.3, evening=0.93, spreading=0.65, shifted=True, balanced=True),
+)
+FROM_LABELS = Guess(0, model=2, evening=0, spreading=0.3)
 
-    Each domain is standardised by itself. A discriminant scores the target, the scores spread to
-    neighbours, class shares are evened out, and the discriminant is fitted again on both domains.
+
+def label(space: Space, guess: Guess, known: Indices) -> Indices:
+    """A label for each window. `known` holds the owner's labels, or UNLABELED.
+
+    A discriminant scores the windows, the scores spread to neighbours, and the discriminant is
+    fitted again on the labels that result.
     """
-    classes, y = np.unique(y, return_inverse=True)
-    if len(classes) == 1:
-        return classes.repeat(len(next(iter(target.values()))))
-    members = one_hot(y, len(classes))
-    shares = np.sqrt(members.sum(axis=0))
-    shares /= shares.sum()
-    ours, theirs = points(source, evenness=0.25), points(target, evenness=0.25)
-    both = np.vstack([ours, theirs])
-    spread = _spreader(points(target), len(classes))
-    known = np.full(len(theirs), UNLABELED) if known is None else known
-    given = (known[:, None] == classes).astype(np.float32)
+    size, classes = space.opinion.shape
+    weights = np.full(size, 1 / size, np.float32) if guess.balanced else space.rarity
+    shares = (np.sqrt(space.counts) / np.sqrt(space.counts).sum()).astype(np.float32)
+    given = (known[:, None] == space.classes).astype(np.float32)
     vouched = given.any(axis=1)
 
     def decide(scores: Floats) -> Floats:
-        scores[vouched] = 5 * _SHARPNESS * given[vouched]
-        chosen = one_hot(_balanced(spread @ scores, shares, trust.balance), len(classes))
-        chosen[vouched] = given[vouched]
+        scores = scores + guess.model * np.log(space.opinion)
+        best = scores[vouched].max(axis=1, keepdims=True)
+        scores[vouched] = best + _VOUCHED * _SHARPNESS * (given[vouched] - 1)
+        scores = _evened(_spread(space, scores, guess.spreading), weights, shares, guess.evening)
+        chosen = one_hot(_in_time(space.pairs, scores).argmax(axis=1), classes)
+        chosen[vouched] = _VOUCHED * given[vouched]
         return chosen
 
-    plain = discriminant(ours, members)
-    first = _scores(theirs, *plain)
-    if trust.unshifted:
-        first += trust.unshifted * _scores(points(target, source, 0.25), *plain)
-    if trust.model and opinion is not None:
-        first += trust.model * _sharpened(np.log(opinion[:, classes] + 1e-9))
-    first /= 1 + trust.unshifted + trust.model
-    chosen = decide(first.copy())
-    for _ in range(_ROUNDS):
-        # A window counts as far as its neighbours agree with it.
-        weight = np.square(((spread @ chosen) * chosen).sum(axis=1, keepdims=True))
-        weight[vouched] = 3
-        fitted = discriminant(both, np.vstack([members, chosen * weight * (len(y) / len(chosen))]))
-        previous = chosen
-        chosen = decide((1 - _ANCHOR) * _scores(theirs, *fitted) + _ANCHOR * first)
-        if np.array_equal(previous, chosen):
-            break
-    labels: Indices = classes[chosen.argmax(axis=1)]
+    shift = weights @ space.points - shares @ space.means
+    centres = space.means + guess.shifted * shift
+    if vouched.any():
+        centres = _centres(space, given)
+    first = _scores(space.points, centres, space.scatter)
+    members = decide(first)
+    for _ in range(_REFITS):
+        spread = space.points - means(members, space.points)[members.argmax(axis=1)]
+        scatter = (space.scatter + spread.T @ spread / size) / 2
+        centres = _centres(space, members, shift if guess.balanced else None)
+        members = decide((1 - _ANCHOR) * _scores(space.points, centres, scatter) + _ANCHOR * first)
+    labels: Indices = space.classes[members.argmax(axis=1)]
     return labels
 
 
-def _scores(x: Floats, directions: Floats, offsets: Floats) -> Floats:
-    return _sharpened(x @ directions + offsets)
+def _centres(space: Space, members: Floats, shift: Floats | None = None) -> Floats:
+    """Each class's mean in the target. One with few `members` moves as the others have."""
+    own, sizes = means(members, space.points), members.sum(axis=0)[:, None]
+    seen = sizes / (sizes + 2)
+    if shift is None:
+        shift = (seen * (own - space.means)).sum(axis=0) / seen.sum()
+    centres: Floats = _OWN_MEAN * seen * own + (1 - _OWN_MEAN * seen) * (space.means + shift)
+    return centres
 
 
-def _sharpened(scores: Floats) -> Floats:
-    """Class scores, scaled so that the best leads the next by the same on average in any data."""
+def _scores(points: Floats, centres: Floats, scatter: Floats) -> Floats:
+    """A linear discriminant, scaled so that the best class leads the next alike in any data."""
+    directions = np.linalg.solve(shrunk(scatter), centres.T)
+    scores = points @ directions - 0.5 * (centres.T * directions).sum(axis=0)
     second, best = np.sort(scores)[:, -2:].T
     scaled = (scores - best[:, None]) / ((best - second).mean() + 1e-6)
     sharpened: Floats = _SHARPNESS * np.maximum(scaled, -10)
     return sharpened
 
 
-def _spreader(x: Floats, classes: int) -> Floats:
-    """The matrix that averages a value over each window's neighbourhood, mutual neighbours most."""
-    count = int(np.clip(len(x) / classes / 2.5, 1, _NEIGHBOURS))
-    links = np.zeros((len(x), len(x)), np.float32)
-    closeness = np.arange(1, count + 1) ** -0.5
-    np.put_along_axis(links, nearest(squared_distances(x, x), count), closeness, axis=1)
-    links = np.sqrt(links * links.T) + 0.1 * (links + links.T)
-    links *= -_SPREADING / links.sum(axis=1, keepdims=True)
-    np.fill_diagonal(links, 1)
-    spreader: Floats = (1 - _SPREADING) * inv(links, overwrite_a=True, check_finite=False)
-    return spreader
+def _spread(space: Space, scores: Floats, share: float) -> Floats:
+    spread = scores
+    for _ in range(8):
+        spread = (1 - share) * scores + share * (space.neighbours @ spread)
+    return spread
 
 
-def _balanced(scores: Floats, shares: Floats, pull: float) -> Indices:
-    """The best class of each row, after Sinkhorn steps toward `shares`."""
+def _evened(scores: Floats, weights: Floats, shares: Floats, pull: float) -> Floats:
+    """Sinkhorn steps toward `shares`. They decide close calls, and cannot overturn clear ones."""
     likelihood = softmax(scores.astype(np.float64), axis=1)
     boost = np.ones(len(shares))
     for _ in range(30):
-        unboosted = (1 / (likelihood @ boost)) @ likelihood / len(scores)
-        boost = (shares / (unboosted + 1e-9 / boost)) ** pull
-    best: Indices = (likelihood * boost).argmax(axis=1)
-    return best
+        boost = (shares / ((weights / (likelihood @ boost)) @ likelihood + 1e-9 / boost)) ** pull
+    evened: Floats = scores + np.log(boost).astype(np.float32)
+    return evened
+
+
+def _in_time(pairs: Indices, scores: Floats) -> Floats:
+    """Lets the windows before and after vote, as far as each class is seen to last.
+
+    So a shuffled buffer is left as it is, and so is a brief event such as a fall.
+    """
+    earlier, later = pairs
+    voted = scores
+    for _ in range(3 if len(earlier) else 0):
+        chances = softmax(voted / 2, axis=1)
+        together = chances[earlier].T @ chances[later]
+        together += together.T
+        by_chance = np.outer(*[together.sum(axis=0)] * 2) / together.sum()
+        lasting = (together.trace() - by_chance.trace()) / (together.sum() - by_chance.trace() + 1)
+        votes = _TIME * max(lasting, 0) * np.log(chances @ ((together + 1) / (by_chance + 1)))
+        voted = scores.copy()
+        voted[earlier] += votes[later]
+        voted[later] += votes[earlier]
+    return voted

@@ -1,62 +1,98 @@
-"""How the target's sensor is worn: the quarter turn or mirror image that maps the source to it."""
+"""How the target's sensor is worn: the turn or mirror image that maps it back to the source's.
+
+Groups of target windows are paired with the source's by what no turn changes. The best turn is
+the one that then brings their directions closest. How common each group is hardly counts.
+"""
 
 from itertools import permutations, product
+from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from edgeda.core.kinds import sensor_axes
 from edgeda.core.signal import Floats, Signal
-from edgeda.runtime.windows import Windows
-from edgeda.toolkit.adaptation.teacher.descriptors import Describer, Views, take
-from edgeda.toolkit.adaptation.teacher.geometry import points, squared_distances
+from edgeda.toolkit.adaptation.teacher.geometry import squared_distances
+from edgeda.toolkit.adaptation.teacher.source import SourceStatistics, find_modes
 
-_PROBES = 128
-_COMPARED = 192
-# The first is "as in the source".
-MOUNTINGS: Floats = np.array(
-    [
-        np.eye(3)[list(order)] * signs
-        for order in permutations(range(3))
-        for signs in product((1, -1), repeat=3)
-    ],
-    np.float32,
-)
+_TARGET_MODES = 24
+# A group is compared with every source mode that is about this close to its nearest.
+_SOFTNESS = 0.1
+# The search starts from each quarter turn and some random ones, at most about 30 degrees apart.
+_RANDOM_STARTS, _FOLLOWED = 250, 3
+_STEPS = (0.2, 0.1, 0.05, 0.025)  # radians
 
 
-def remount(x: Floats, signal: Signal, mounting: int, back: bool = False) -> Floats:
-    """The windows as a sensor worn that way would have read them; `back` undoes that."""
-    if not mounting:
-        return x
-    turn, x = MOUNTINGS[mounting].T if back else MOUNTINGS[mounting], x.copy()
-    for axes, gyro in zip(*sensor_axes(signal), strict=True):
-        # In a mirror, rotation changes hand.
-        x[:, axes] = (turn * np.linalg.det(turn) if gyro else turn) @ x[:, axes]
-    return x
+class Mounting(NamedTuple):
+    """`turn` maps the target's axes to the source's, and divides their mismatch by `gain`."""
+
+    turn: Floats = np.eye(3, dtype=np.float32)
+    gain: float = 1.0
+
+    @property
+    def turned(self) -> bool:
+        return self.gain > 1
+
+    def __str__(self) -> str:
+        if np.linalg.det(self.turn) < 0:
+            return "mirrored, as on the other side of the body"
+        return f"turned by about {np.degrees(Rotation.from_matrix(self.turn).magnitude()):.0f}°"
+
+    def matrix(self, signal: Signal) -> Floats:
+        """(channels, channels): `matrix @ x` undoes the turn, and its transpose makes it."""
+        matrix = np.eye(len(signal.channels), dtype=np.float32)
+        for axes, gyro in zip(*sensor_axes(signal), strict=True):
+            # In a mirror, rotation changes hand.
+            matrix[np.ix_(axes, axes)] = self.turn * (np.linalg.det(self.turn) if gyro else 1)
+        return matrix
 
 
-class MountingSearch:
-    """Ranks the mountings by how close each brings the source to some target windows."""
+def find_mounting(source: SourceStatistics, free: Floats, directions: Floats) -> Mounting:
+    """The best turn for target windows with these free points and directions."""
+    free, directions, sizes = find_modes(free, directions, _TARGET_MODES)
+    weights = np.sqrt(sizes) / np.sqrt(sizes).sum()
+    unlike = squared_distances(free, source.mode_points)
+    unlike -= unlike.min(axis=1, keepdims=True)
+    ours = source.mode_directions.reshape(len(source.mode_points), -1)
 
-    def __init__(self, source: Windows, describe: Describer, rng: np.random.Generator) -> None:
-        x, signal = rng.permutation(source.x)[:_PROBES], source.signal
-        unturned = describe(x)
-        self._turned = [
-            unturned | describe(remount(x, signal, mounting), free=False)
-            for mounting in range(len(MOUNTINGS))
-        ]
+    def mismatch(turns: Floats) -> Floats:
+        theirs = _turned(directions, turns).reshape(-1, ours.shape[1])
+        gaps = squared_distances(theirs, ours).reshape(len(turns), *unlike.shape) + unlike
+        least = gaps.min(axis=2)
+        near = np.exp((least[..., None] - gaps) / _SOFTNESS).sum(axis=2)
+        total: Floats = (least - _SOFTNESS * np.log(near)).clip(min=1e-2) @ weights
+        return total
 
-    def rank(self, target: Views) -> list[int]:
-        """Every mounting, the best first."""
-        size = len(target["level"])
-        target = take(target, np.arange(0, size, -(-size // _COMPARED)))
-        theirs = points(target, evenness=0.25)
+    rng = np.random.default_rng(0)
+    starts = _starts(rng)
+    found = mismatch(starts)
+    unturned, ends = found[0], []
+    for _ in range(_FOLLOWED):
+        turn = starts[found.argmin()]
+        # The next start must lie over 60 degrees from this one.
+        found[np.einsum("nij,ij->n", starts, turn) > 2] = np.inf
+        for step in _STEPS:
+            nudges = Rotation.from_rotvec(np.vstack([np.zeros(3), rng.normal(0, step, (16, 3))]))
+            nearby = nudges.as_matrix().astype(np.float32) @ turn
+            turn = nearby[mismatch(nearby).argmin()]
+        ends.append(Mounting(turn, float(unturned / mismatch(turn[None])[0])))
+    return max(ends, key=lambda it: it.gain)
 
-        def cost(mounting: int) -> float:
-            source = self._turned[mounting]
-            ours = points(source, evenness=0.25)
-            # Standardising the target forgives any shift; the raw comparison knows where down is.
-            shape = squared_distances(theirs, ours).min(axis=1).mean()
-            raw = squared_distances(points(target, source, 0.25), ours).min(axis=1).mean()
-            return float(shape + 0.5 * raw)
 
-        return sorted(range(len(MOUNTINGS)), key=cost)
+def _starts(rng: np.random.Generator) -> Floats:
+    """The first is no turn at all."""
+    orders, signs = permutations(range(3)), product((1, -1), repeat=3)
+    quarters = [np.eye(3)[list(order)] * sign for order, sign in product(orders, signs)]
+    others = Rotation.from_quat(rng.normal(size=(_RANDOM_STARTS, 4))).as_matrix()
+    return np.concatenate([quarters, others, -others], dtype=np.float32)
+
+
+def _turned(directions: Floats, turns: Floats) -> Floats:
+    """`Describer.directions` after each of `turns`, in a new first dimension."""
+    axes = directions.shape[-1]
+    both = np.zeros((len(turns), 1 + axes, 1 + axes), np.float32)
+    both[:, 0, 0], both[:, 1:4, 1:4] = 1, turns
+    if axes > 3:
+        both[:, 4:, 4:] = turns * np.linalg.det(turns)[:, None, None]
+    rows = directions.reshape(-1, axes) @ both[:, 1:, 1:].transpose(0, 2, 1)
+    return both[:, None] @ rows.reshape(len(turns), -1, 1 + axes, axes)
