@@ -27,14 +27,14 @@ _ARRAYS = ("typical", "limits", "speeds", "envelopes", "rows")
 
 
 class Comparison(NamedTuple):
-    """One summary against the nearest state, `index`. Arrays are (channels, bands + 2), in dB.
+    """One summary against the nearest state, `nearest`. Arrays are (channels, bands + 2), in dB.
 
     `rise` is over the state's typical level, and `allowed` is the rise at which a warning is due.
     `pattern` is 0 for a typical healthy spectrum, and 1 at its limit.
     """
 
     state: str
-    index: int
+    nearest: int
     rise: Floats
     allowed: Floats
     pattern: float
@@ -154,7 +154,8 @@ class Baseline:
 
     def _nearest(self, levels: Floats, rpm: float) -> tuple[int, float | None]:
         """The state; and if none ran at this speed, how many times faster the machine now is."""
-        gaps = np.abs(levels - self.typical).sum(axis=(1, 2))
+        # The bands that a fault has raised must not make a louder state seem nearer.
+        gaps = np.abs(np.minimum(levels - self.typical, thresholds.STATE_RISE)).sum(axis=(1, 2))
         if not rpm > 0 or np.isnan(self.speeds).any():
             return int(gaps.argmin()), None
         ratios = rpm / np.clip(rpm, *self.speeds.T).clip(min=1)
@@ -198,8 +199,8 @@ class Baseline:
                 pattern = Pattern(
                     arrays["centres"], arrays["weights"], arrays["factors"], float(arrays["usual"])
                 )
-            stored = (arrays[name] for name in _ARRAYS)
-            return cls(about.signal, about.vouched, about.windows, *stored, pattern=pattern)
+            stored = {name: arrays[name] for name in _ARRAYS}
+            return cls(about.signal, about.vouched, about.windows, **stored, pattern=pattern)
         except (BadZipFile, EOFError, KeyError, ValueError, msgspec.DecodeError) as error:
             raise damaged(error) from error
 

@@ -68,7 +68,7 @@ class Condition:
         fault = before.fault
         if self._orders:
             envelope = np.mean([it["envelope"] for it in summaries[-thresholds.RUN :]], 0, "f4")
-            healthy, rpm = self._baseline.envelopes[found[-1].index], float(summaries[-1]["rpm"])
+            healthy, rpm = self._baseline.envelopes[found[-1].nearest], float(summaries[-1]["rpm"])
             if defect := causes.find_defect(self._analyser, envelope, healthy, rpm, self._orders):
                 fault, cause = fault or defect[0], f"{cause}; {defect[1]}"
         since = before.since
@@ -89,4 +89,6 @@ def _sustained(values: Floats) -> Floats:
         return np.zeros_like(values[0])
     held: Floats = values[-thresholds.RUN :].min(axis=0)
     most = thresholds.RECENT // 2 + 1
-    return held if len(values) < most else np.maximum(held, np.sort(values, axis=0)[-most])
+    if len(values) >= most:
+        held = np.maximum(held, np.sort(values, axis=0)[-most])
+    return held

@@ -135,7 +135,8 @@ class Analyser:
 
     def summary(self, sums: Sums, t: float, rpm: float | None, burst: bool) -> NDArray[np.void]:
         """One record, in an array of its own."""
-        banded = self._banded(sums.power / sums.windows, *sums.moments[:2] / sums.windows)
+        variance, fourth = sums.moments[:2] / sums.windows
+        banded = self._banded(sums.power / sums.windows, variance, fourth)
         envelope = 10 * np.log10(sums.envelope / sums.windows + _SILENCE)
         speed = np.nan if rpm is None else rpm
         return np.array([(t, speed, min(sums.windows, 9999), burst, *banded, envelope)], self.dtype)
@@ -147,9 +148,13 @@ class Analyser:
             self.signal.channels, sums.peak.tolist(), *moments, strict=True
         ):
             variance = max(variance, _SILENCE)
-            figures = variance**0.5, peak, peak / variance**0.5, fourth / variance**2, envelope**0.5
             trends[name] = Trend(
-                *map(_rounded, figures), _rounded(velocity**0.5) if velocity > 0 else None
+                rms=_rounded(variance**0.5),
+                peak=_rounded(peak),
+                crest=_rounded(peak / variance**0.5),
+                kurtosis=_rounded(fourth / variance**2),
+                envelope=_rounded(envelope**0.5),
+                velocity=_rounded(velocity**0.5) if velocity > 0 else None,
             )
         return trends
 
@@ -158,7 +163,7 @@ class Analyser:
         size = self.dtype.itemsize
         return np.frombuffer(b"".join(it for it in stored if len(it) == size), self.dtype)
 
-    def _transform(self, x: Floats) -> tuple[NDArray[np.complex64], Floats, Floats, Floats]:
+    def _transform(self, x: Floats) -> tuple[NDArray[np.complexfloating], Floats, Floats, Floats]:
         """The spectrum, the squared samples, and the second and fourth moments."""
         scale = 1 / x.shape[2]
         motion = x - (np.einsum("ncs->nc", x) * scale)[:, :, None]
@@ -203,7 +208,7 @@ def analyser_of(signal: Signal) -> Analyser:
     return Analyser(signal)
 
 
-def _power(spectrum: NDArray[np.complex64]) -> Floats:
+def _power(spectrum: NDArray[np.complexfloating]) -> Floats:
     power: Floats = np.square(spectrum.real) + np.square(spectrum.imag)
     return power
 

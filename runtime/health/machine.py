@@ -119,7 +119,7 @@ class MachineHealth:
             return None
         summary = self._analyser.parse([self._recent[-1]])[0]
         found, edges = self.baseline.compare(summary), self._analyser.edges_hz
-        typical = self.baseline.typical[found.index]
+        typical = self.baseline.typical[found.nearest]
         curves = {"baseline": typical, "limit": typical + found.allowed, "now": summary["levels"]}
         return {
             "hz": ((edges[:-1] + edges[1:]) / 2).round(1).tolist(),

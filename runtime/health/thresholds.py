@@ -33,6 +33,8 @@ STATE_GAP = 2.0
 STATE_SHARE = 0.05
 STATE_ROWS = 5
 MOST_STATES = 12
+# A band that is higher than this over a state's says no more about which state it is.
+STATE_RISE = 4.0
 # Speeds this close, as a ratio, are one speed.
 SAME_SPEED = 1.08
 # Half the vibration of the nearest state is a new state, and a fifth of the quietest is a stop.

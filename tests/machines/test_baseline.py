@@ -203,3 +203,8 @@ def test_any_signal_gives_readings_that_are_json(seed):
 def test_orders_that_cannot_be_read(text):
     with pytest.raises(UsageError, match="defect orders"):
         parse_orders(text)
+
+
+def test_a_worn_machine_is_held_against_its_own_speed_not_a_louder_one():
+    readings = play(commissioned(FAST, SLOW), bursts([0.3, 0.6, 1, 2], SLOW))
+    assert {reading.state for reading in readings} == {"state 1"}

@@ -62,11 +62,11 @@ class Replay:
 
     def push(self, samples: Samples) -> None:
         for message in _messages(samples, _MESSAGE_WINDOWS * self._own.signal.window):
-            cut = self._own.push(message, 0.0)
-            self._follow(cut, self._windower and self._windower.push(message, 0.0), message.rpm)
+            cut = self._windower.push(message, 0.0) if self._windower else None
+            self._follow(self._own.push(message, 0.0), cut, message.rpm)
 
     def finish(self) -> None:
-        self._follow(self._own.flush(), self._windower and self._windower.flush(), None)
+        self._follow(self._own.flush(), self._windower.flush() if self._windower else None, None)
         if self.health.latest and self.trend[-1] is not self.health.latest:
             self.trend.append(self.health.latest)
 

@@ -45,6 +45,7 @@ def run_demo(folder: Path, say: Callable[[str], object] = lambda _: None) -> Dem
 
     model, state = folder / "model", folder / "state"
     checks = export_run(run, model).checks
+    assert checks is not None
     size = (model / GRAPHS["int8"]).stat().st_size / 1000
     say(f"2/4 Exported: int8, {size:.0f} KB, {checks.agreement:.1%} agreement with float.")
 
