@@ -21,7 +21,8 @@ _SEPARATORS = bytes.maketrans(b",;\t|", b"    ")
 _PUNCTUATION = ",;|()[]<>$#§ \t"
 # Digits in a name or a unit (`ch1`, `Sensor 2:`, `m/s^2`) are no value.
 _NUMBER = re.compile(
-    rb"(?<![\w^.])((?>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|-?(?i:nan|inf|(?-i:ovf))\b))(?!]? ?[:=])"
+    rb"(?<![\w^.])((?>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|-?(?i:nan|inf|(?-i:ovf))\b))"
+    rb"(?!]? ?[:=])"
 )
 _STAMP = re.compile(
     rb"\[?(?:(\d{4}-\d\d-\d\d)|\d{1,4}[/.-]\d\d?[/.-]\d{2,4})?[T ,;\t]{0,2}"

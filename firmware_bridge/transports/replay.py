@@ -21,6 +21,8 @@ _BATCH = 256
 class Playback:
     """`stretches` are gap-free runs of rows, each with a `rate` or with `times`.
 
+    One continues the last if its `t` says so and it is no `restart`.
+
     `speed` 0 is as fast as possible, and `repeat` 0 is for ever. `rows` is the size of a message:
     by default 64, or a tenth of a second if that is more. `start` is the `t` of the first row:
     by default now, or so much earlier that a playback that outruns the clock ends at the present.
@@ -56,13 +58,15 @@ class Playback:
 
     def _messages(self) -> Iterator[tuple[Samples, float, float]]:
         end = self._default_start() if self.start is None else self.start
-        for number, (stretch, hole) in enumerate(self._with_holes(self.repeat)):
+        burst = -1
+        for stretch, hole in self._with_holes(self.repeat):
+            burst += burst < 0 or hole > 0
             (own_start, rate), count = _start_and_rate(stretch), len(stretch.values)
             start, rows = end + hole, self.rows or max(64, int(rate / 10))
             for first in range(0, count, rows):
-                part = replace(stretch, values=stretch.values[first : first + rows])
+                part = replace(stretch, values=stretch.values[first : first + rows], restart=False)
                 part.t = start + first / rate
-                part.burst = None if stretch.burst is None else number
+                part.burst = None if stretch.burst is None else burst
                 if stretch.times is not None:
                     part.times = stretch.times[first : first + rows] - own_start + start
                     part.t = float(part.times[0])
@@ -77,8 +81,10 @@ class Playback:
                 if count := len(stretch.values):
                     own_start, rate = _start_and_rate(stretch)
                     hole = 0.0 if own_end is None else own_start - own_end
-                    # Stretches of different recordings are set well apart, so no window joins them.
-                    if own_end is not None and hole < 2 / rate:
+                    if stretch.t and not stretch.restart and abs(hole) < 2 / rate:
+                        hole = 0.0
+                    elif own_end is not None and hole < 2 / rate:
+                        # Different recordings are set well apart, so no window joins them.
                         hole = max(10.0, 256 / rate)
                     yield stretch, hole
                     own_end = own_start + count / rate

@@ -1,5 +1,6 @@
 """Plays recordings to a broker or a serial port, as one or many devices."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -11,18 +12,17 @@ import numpy as np
 
 from edgeda.core.errors import TransportError, UsageError
 from edgeda.firmware_bridge.encoders import encoder
-from edgeda.firmware_bridge.files import ReadOptions, read_recordings
+from edgeda.firmware_bridge.files import ReadOptions
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.firmware_bridge.transports import wait
 from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
 from edgeda.firmware_bridge.transports.replay import Playback
 from edgeda.firmware_bridge.transports.topics import SAMPLES_TOPIC, topic_for
-from edgeda.runtime.data import load_windows
+from edgeda.runtime.data import History
 from edgeda.runtime.data.stored import stored_files
-from edgeda.runtime.windows import Windows
 
-__all__ = ["Playback", "Sent", "play_to_mqtt", "play_to_serial", "read_stretches", "stretches_of"]
+__all__ = ["Playback", "Sent", "play_to_mqtt", "play_to_serial", "read_stretches"]
 
 _QUEUE_BYTES = 64 << 10
 _PATIENCE = 60.0
@@ -47,24 +47,22 @@ class Port(Protocol):
 
 
 def read_stretches(path: Path, options: ReadOptions | None = None) -> list[Samples]:
-    """Any DATA as stretches for a `Playback`. Labels are left behind."""
-    if stored_files(path):
-        return stretches_of(load_windows(path, options=options))
-    recordings = read_recordings(path, options)
-    return [stretch for recording in recordings for stretch in recording.stretches()]
+    """Any DATA as stretches for a `Playback`. Labels are left behind.
 
-
-def stretches_of(windows: Windows) -> list[Samples]:
-    """Each window as a stretch of its own. Those with time between them are bursts."""
-    signal = windows.signal
-    stretches = [
-        Samples(window.T, rate=signal.rate, channels=signal.channels, units=signal.units)
-        for window in windows.x
-    ]
-    if windows.t is not None and len(stretches) > 1:
-        bursts = np.median(np.diff(windows.t)) > (signal.window + 1) / signal.rate
-        for number, (stretch, t) in enumerate(zip(stretches, windows.t.tolist(), strict=True)):
-            stretch.t, stretch.burst = t, number if bursts else None
+    They are bursts if most are followed by a pause that is longer than they are.
+    """
+    stretches, starts, seconds = list(History(path, options)), [], []
+    for stretch in stretches:
+        stretch.restart = stretch.burst == len(starts)
+        if stretch.restart:
+            starts.append(stretch.t or 0.0)
+            seconds.append(0.0)
+        seconds[-1] += len(stretch.values) / stretch.rate if stretch.rate else math.inf
+    # Stored windows are bursts whenever there is time between them.
+    spacing = 1.01 if stored_files(path) else 2
+    if len(starts) < 2 or np.mean(np.diff(starts) > spacing * np.array(seconds[:-1])) <= 0.5:
+        for stretch in stretches:
+            stretch.burst = None
     return stretches
 
 

@@ -211,9 +211,9 @@ def test_the_example_files_serve_a_site_under_strict_tls(locked, gateway, monkey
     reader.until(lambda: reader.transport._access._heard)
     locked.listen(user="pump").publish("site/north/pump/samples", row(1))
     reader.until_rows(1)
-    for kind in ("alarm", "state", "event", "availability", "prediction"):
+    for kind in ("alarm", "health", "state", "event", "availability", "prediction"):
         reader.transport.client.publish_confirmed(f"edgeda/pump/{kind}", b"1")
-    reader.until(lambda: len(dashboard.payloads("edgeda/pump/+")) == 5)
+    reader.until(lambda: len(dashboard.payloads("edgeda/pump/+")) == 6)
     assert reader.transport.problem is None and not reader.got.rejected
 
 

@@ -189,10 +189,18 @@ def test_a_finite_playback_ends_at_the_present(speed, repeat):
 
 def test_stored_bursts_keep_their_times_and_go_as_bursts(tmp_path):
     t, x = [0.0, 600.0, 660.0], np.random.default_rng(0).normal(size=(3, 1, 2560))
-    np.savez(tmp_path / "life.npz", x=x.astype(np.float16), t=t, rate=25_600, channels=["vib"])
+    np.savez(
+        tmp_path / "life.npz",
+        x=x.astype(np.float16),
+        t=t,
+        rpm=[900, 950, 990],
+        rate=25_600,
+        channels=["vib"],
+    )
     playback = Playback(read_stretches(tmp_path / "life.npz"), speed=0, repeat=2, start=1000.0)
     sent = [samples for _, _, samples in playback]
     assert [samples.burst for samples in sent] == list(range(6))
+    assert [samples.rpm for samples in sent] == [900, 950, 990] * 2
     assert [samples.t for samples in sent[:3]] == pytest.approx([1000, 1600, 1660])
 
 
@@ -202,3 +210,11 @@ def test_a_lossy_link_is_recorded_at_the_sensors_rate(tmp_path):
         writer.push(Samples(ROWS[row : row + 1], 7.3 + row / 50), row / 50)
     writer.save(10.0, last=True)
     assert (writer.signal.rate, writer.rows) == (50, 500)
+
+
+def test_a_long_recording_is_played_as_one_stream_and_not_as_bursts(tmp_path):
+    rows = np.column_stack([np.arange(70_000) / 100, np.resize(ROWS, (70_000, 3))])
+    np.savetxt(tmp_path / "long.csv", rows, "%.2f", ",", header="t,x,y,z", comments="")
+    sent = [s for _, _, s in Playback(read_stretches(tmp_path / "long.csv"), speed=0, start=0.0)]
+    assert {samples.burst for samples in sent} == {None}
+    assert sent[-1].t + len(sent[-1].values) / 100 == pytest.approx(700)
