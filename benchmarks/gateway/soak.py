@@ -9,6 +9,7 @@ of the run, one device has a real round of adaptation and another gets ten new v
 import argparse
 import subprocess
 
+from disk import HEADING, real_time
 from rig import Load, prepared, running
 
 from edgeda.runtime.gateway.control import Control
@@ -21,10 +22,14 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--windows", type=int, default=5_000_000)
     step = parser.parse_args().windows // STEPS
-    print("| windows | MB of memory | MB on disk | µs a window | bytes written a window |")
-    print("|---|---|---|---|---|")
     with running(Load(), True, "--history", "20MB") as rig:
         control = Control(rig.state)
+        rig.saturate(4000)
+        print(HEADING)
+        real_time(rig, "filling", 240)
+        print(f"\nSo far it has needed {rig.megabytes():.0f} MB.\n")
+        print("| windows | MB of memory | MB on disk | µs a window | bytes written a window |")
+        print("|---|---|---|---|---|")
         for _ in range(STEPS):
             cpu, written = rig.cpu(), rig.counter("io", "write_bytes")
             rig.saturate(step // 2)
@@ -36,12 +41,11 @@ def main():
             cpu, written = rig.cpu() - cpu, rig.counter("io", "write_bytes") - written
             row = f"| {rig.predicted:,} | {rig.megabytes('VmRSS'):.0f} | {disk:,.0f} |"
             print(row, f"{cpu / step * 1e6:.0f} | {written // step:,} |", flush=True)
-        load, written = rig.load, rig.counter("io", "write_bytes")
-        rig.pace(load.devices * load.rate / load.rows, 120)
-        daily = (rig.counter("io", "write_bytes") - written) * 86400 / 120
-        print(f"\nThen two minutes in real time write {daily / 1e9:.1f} GB a day.")
+        print(HEADING)
+        real_time(rig, "afterwards", 600)
         status = read_status(rig.state)
         print(f"The peak was {rig.megabytes():.0f} MB. {status.samples} {status.outcomes}")
+        print(status.unbuffered, *(each.reason for each in status.rounds), sep="\n")
 
 
 if __name__ == "__main__":

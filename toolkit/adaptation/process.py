@@ -11,7 +11,7 @@ def run_round(arguments: Arguments) -> Decision:
     data = arguments.data
     verdict = adapt(
         arguments.model,
-        data["target"],
+        data.get("target"),
         arguments.out,
         via=[data["via"]] if "via" in data else [],
         labels=data.get("labels"),

@@ -36,7 +36,7 @@ SCHEMA = (
     "TABLE requests (kind TEXT, device TEXT)",
 )
 # Every commit writes whole pages, and most commits hold a few hundred bytes.
-PAGE_BYTES = 1024
+PAGE_BYTES = 512
 # Few sizes, as each cached statement keeps a copy of its last values.
 ROWS_A_STATEMENT = (64, 8, 1)
 
@@ -71,7 +71,7 @@ def connect(folder: StateFolder, migrating: bool = False) -> sqlite3.Connection:
         db.executescript(
             f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL;"
             "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-            "PRAGMA journal_size_limit = 8000000; PRAGMA wal_autocheckpoint = 6000;"
+            "PRAGMA journal_size_limit = 8000000; PRAGMA wal_autocheckpoint = 8000;"
         )
         if not number:
             with transaction(db):

@@ -19,8 +19,8 @@ from edgeda.runtime.gateway.store.database import insert, transaction, trusting_
 
 # What a chunk's row and its place in the index take.
 ROW_OVERHEAD = 100
-# `recent` is read whole by every query, and sorted in memory.
-RECENT_BYTES = 600_000
+# `recent` is read whole by every query, and takes thirty times this in memory as it is sorted.
+RECENT_BYTES = 120_000
 DAY = 86400
 
 
