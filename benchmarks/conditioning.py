@@ -19,7 +19,7 @@ VIBRATION = Signal(("vibration",), 20_000.0, 2048)
 RNG = np.random.default_rng(0)
 
 
-def stream(signal, rows, rate, clock="t", jitter=0.0, **fields):
+def stream(signal, rows, rate, clock="t", jitter=0.0, lost=0.0, **fields):
     messages = []
     for seq in range(max(1000, 8000 // rows)):
         values = RNG.normal(size=(rows, len(signal.channels))).astype(np.float32)
@@ -30,7 +30,7 @@ def stream(signal, rows, rate, clock="t", jitter=0.0, **fields):
             messages.append(
                 Samples(values, t, rate, seq=seq, **fields) if clock else Samples(values)
             )
-    return signal, messages
+    return signal, [message for message in messages if RNG.random() >= lost]
 
 
 CASES = {
@@ -42,6 +42,7 @@ CASES = {
     "1 row, no clock": stream(MOTION, 1, 50.0, None),
     "1 row with `t` and `seq`": stream(MOTION, 1, 50.0),
     "1 row, `t` jitters": stream(MOTION, 1, 50.0, jitter=0.01),
+    "1 row, a tenth lost": stream(MOTION, 1, 50.0, lost=0.1),
     "1 row with a time": stream(MOTION, 1, 53.0, "times", 0.01),
     "1,024 rows at 20 kHz": stream(VIBRATION, 1024, 20_000.0),
     "1,024 rows at 25.6 kHz": stream(VIBRATION, 1024, 25_600.0),

@@ -1,7 +1,7 @@
 """Band-limited resampling that keeps its state between messages.
 
 Each output is a Kaiser-windowed sinc over the inputs around it, so it depends on no message
-boundary and lags by only 16 samples. docs/conditioning.md says why this is not soxr.
+boundary and lags by only 16 samples. docs/results/streams.md says why this is not soxr.
 """
 
 from array import array

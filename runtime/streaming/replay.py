@@ -51,7 +51,9 @@ def read_stretches(path: Path, options: ReadOptions | None = None) -> list[Sampl
 
     They are bursts if most are followed by a pause that is longer than they are.
     """
-    stretches, starts, seconds = list(History(path, options)), [], []
+    stretches = list(History(path, options))
+    starts: list[float] = []
+    seconds: list[float] = []
     for stretch in stretches:
         stretch.restart = stretch.burst == len(starts)
         if stretch.restart:
