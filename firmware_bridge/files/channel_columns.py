@@ -67,7 +67,8 @@ def _sensed(table: Table, columns: list[Column], request: Request) -> list[Colum
     names = [parse_channel(column.heading)[0] for column in columns]
     if table.headed:
         judged = [c for c, n in zip(columns, names, strict=True) if n not in request.wanted]
-        judged = [c for c in judged if not has_axis(c)] if triads(names) else []
+        axes = [columns[position] for triad in triads(names).values() for position in triad]
+        judged = [column for column in judged if axes and column not in axes]
     else:  # a model that takes every column was trained on them
         judged = columns if len(columns) != len(request.wanted) else []
     coded = [column for column in judged if _is_coded(column)]

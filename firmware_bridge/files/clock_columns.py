@@ -119,7 +119,7 @@ def _counting(table: Table, column: Column, options: ReadOptions) -> Clock | Non
     if tick is None and rate and (np.diff(stamps[:1000]) == 1).all():
         return None
     where = f"Column {column.heading!r} of {table.name}"
-    tick = tick or _guess_tick(stamps, rate, where, table.notes)
+    tick = tick or _guess_tick(stamps, rate, options.rate is None, where, table.notes)
     epoch = _calendar(stamps[0]) if tick == DAY else None
     return Clock({position: tick}, DAY if column.time_of_day else None, -DAY * (epoch or 0))
 
@@ -131,7 +131,9 @@ def _stated_tick(column: Column) -> float | None:
     return next(filter(None, map(seconds_in, spellings)), None)
 
 
-def _guess_tick(stamps: Times, rate: float | None, where: str, notes: list[str]) -> float:
+def _guess_tick(
+    stamps: Times, rate: float | None, in_file: bool, where: str, notes: list[str]
+) -> float:
     """A date's size shows its unit; else it is the one that gives the stated or a usual rate."""
     size, step = abs(float(stamps[len(stamps) // 2])), usual_step(stamps)
     if rate and (fitting := [tick for tick in _TICKS if 0.8 < step * tick * rate < 1.25]):
@@ -155,6 +157,11 @@ def _guess_tick(stamps: Times, rate: float | None, where: str, notes: list[str])
             "Pass --time-unit s or ms, or --time-column none with --data-rate.",
         )
     unit = "ms" if step < 500 or step == 1000 else "us" if step < 5e5 else "ns"
+    if rate and in_file and _advance(stamps) > 0.9:
+        raise DataError(
+            f"{where} fits the file's stated {rate:g} Hz in no usual unit.",
+            "Pass --time-unit if the clock is right, or --data-rate if the rate is.",
+        )
     notes.append(f"Times are read as {unit}. If they are not, pass --time-unit.")
     return 1 / TICKS_A_SECOND[unit]
 

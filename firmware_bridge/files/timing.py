@@ -16,7 +16,7 @@ ROWS_LEFT_OUT = "Rows are left out"
 _RESTART_STEPS = 32  # a clock that falls back by this many, and stays there, has restarted
 _LATE_ROWS = 256  # rows that are late by fewer are put in their place
 _SAME_RATE = 0.01
-_OTHER_RATE = 0.05  # a clock that differs more from a stated rate is not believed
+_OTHER_RATE = 0.05  # a clock that differs more from a stated rate is worth a note
 _EVEN = 1.75  # samples by which rows may stray from an even rate
 _NOTES = {
     "timeless": ROWS_LEFT_OUT + " because they have no time: {:,}.",
@@ -114,7 +114,7 @@ def _tidied(block: Recording, counts: Counter[str]) -> Recording:
 
 def _measured(pieces: Iterator[Recording], forced: bool) -> Iterator[Recording]:
     """The first piece gives the rate. The others are measured from the row before them."""
-    rate, even, overruled = None, True, forced
+    rate, even = None, True
     stamped: list[float] = []  # the row before, as it was stamped and as it was placed
     placed: list[float] = []
     for piece in pieces:
@@ -134,24 +134,25 @@ def _measured(pieces: Iterator[Recording], forced: bool) -> Iterator[Recording]:
             rate = shortest_rate(shown, longest // 2 if bunched else longest - 1)
             error = abs(shown / (piece.rate or shown) - 1)
             if piece.rate and error > _OTHER_RATE:
-                overruled = True
+                used = "stated rate" if forced else "clock"
                 piece.notes.append(
-                    f"The clock shows {rate:.4g} Hz, but the stated {piece.rate:g} Hz is used."
+                    f"The clock shows {rate:.4g} Hz, and {piece.rate:g} Hz is stated. "
+                    f"The {used} is followed."
                 )
             # A file's own rate is only nominal, so it yields to a clock that tells more.
-            if piece.rate and (overruled or error * longest < (16 if bunched else _EVEN)):
+            if piece.rate and (forced or error * longest < (16 if bunched else _EVEN)):
                 rate = piece.rate
-            shown = shown if overruled else rate
-        elif not overruled and abs(shown / rate - 1) > _SAME_RATE:
+            shown = shown if forced else rate
+        elif not forced and abs(shown / rate - 1) > _SAME_RATE:
             rate = shortest_rate(shown, len(times))
         stamped, skip = [float(times[-1])], len(stamped)
-        if bunched or overruled:
-            if overruled and abs(shown / rate - 1) > _OTHER_RATE:
+        if bunched or forced:
+            if forced and abs(shown / rate - 1) > _OTHER_RATE:
                 times = (placed or times)[0] + (times - times[0]) * shown / rate
             times[:skip] = placed
             for start, stop in pairwise(edges):
                 times[start:stop] = times[start] + np.arange(stop - start) / (
-                    rate if overruled else shown
+                    rate if forced else shown
                 )
         elif even:
             drift = times * shown - np.arange(len(times))

@@ -164,6 +164,10 @@ TEXTS = {
     "rate_in_title.csv": ("Sample rate (kHz):,0.05\n" + table([*"xyz"], ACC.T), "acc"),
     "numbers_in_titles.csv": ("Range,2,2,2\nName,a,b,c\n" + table([*"txyz"], [T, *ACC.T]), "acc"),
     "rate_in_column.csv": (table([*"xyz", "fs"], [*ACC.T, ZERO + 50]), "acc"),
+    "rate_not_reached.csv": (
+        "Requested sample rate: 200 Hz\n" + table([*"txyz"], [T, *ACC.T]),
+        "acc",
+    ),
     "minutes.csv": (table(["Time (min)", *"xyz"], [T / 60, *ACC.T]), "acc"),
     "time_in_parts.csv": (
         table(
@@ -172,7 +176,10 @@ TEXTS = {
         ),
         "acc",
     ),
-    "codes.csv": (table(["who", "t", *"xyz", "phase"], [ZERO + 4, T, *ACC.T, N // 100]), "acc"),
+    "codes.csv": (
+        table(["who", "t", "ax", "ay", "az", "y"], [ZERO + 4, T, *ACC.T, N // 100]),
+        "acc",
+    ),
     "codes_without_header.csv": (table(None, [ZERO + 4, T, *ACC.T, N // 100]), "acc"),
     "minus.csv": (
         table([*"txyz", "label"], [T, *ACC.T, same("walking")]).replace("-", "\u2212"),
@@ -369,6 +376,7 @@ def test_a_workbooks_sheets_are_like_files(tmp_path):
         ("a.csv", ACTIGRAPH.replace(") 00:00", ") 00:01") + "7,0,3\n" * 9, "ActiGraph.*raw data"),
         ("a.csv", activpal(N + N // 9), "activPAL.*uncompressed"),
         ("a.gt3x", "", "ActiGraph.*ActiLife"),
+        ("a.csv", "ODR: 50 Hz\n" + table([*"txyz"], [655 * N, *ACC.T]), "no usual unit"),
         ("a.mtb", "", "Xsens.*MT Manager"),
         ("a.bin", "1,2,3\n", "binary"),
         ("a.dat", "\x01\x027\x03\n" * 99, "binary"),
