@@ -97,7 +97,7 @@ def test_one_class_shows_neither_a_shift_nor_a_turn(watch, label):
 
 def test_labels_that_follow_no_groups():
     with pytest.raises(RefusedError, match="too uniform"):
-        gate.ungrouped(Evidence(0.4, np.arange(3), np.ones((3, 3)), 3))
+        gate.ungrouped(Evidence(0.4, np.arange(3), np.ones((3, 3)), np.ones((3, 3)), 3))
 
 
 def test_nothing_to_gain(watch, later):
@@ -106,7 +106,8 @@ def test_nothing_to_gain(watch, later):
 
 def test_labels_that_fit_no_better(watch):
     field = wearer(4, "left")[0]
-    reason = refusal(watch, Field(field.windows), knowing(watch, field), arrays=TURNS_ONLY)
+    adapted = Field(field.windows, earlier=field.windows)
+    reason = refusal(watch, adapted, knowing(watch, field), arrays=TURNS_ONLY)
     assert "not fit the data better" in reason
 
 
@@ -182,7 +183,7 @@ def test_a_growing_fault_that_is_cut_in_two(machine):
 def test_two_identical_faults_do_not_pass_beside_a_third():
     gaps = np.full((4, 4), 0.9)
     np.fill_diagonal(gaps, np.inf)
-    gate.splits_a_fault(Evidence(1.0, np.arange(4), gaps, 4), 0)
+    gate.splits_a_fault(Evidence(1.0, np.arange(4), gaps, np.full((4, 4), 0.1), 4), 0)
     gaps[1, 2] = gaps[2, 1] = 0.02
     with pytest.raises(RefusedError, match="one fault"):
-        gate.splits_a_fault(Evidence(1.0, np.arange(4), gaps, 4), 0)
+        gate.splits_a_fault(Evidence(1.0, np.arange(4), gaps, np.full((4, 4), 0.1), 4), 0)

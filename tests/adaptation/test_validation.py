@@ -51,7 +51,7 @@ def test_the_hold_out_score_is_that_of_a_network_that_never_saw_the_domain():
 @pytest.mark.parametrize(
     ("scores", "boldness"),
     [
-        ([], Boldness.BOLD),
+        ([], None),
         ([[0.5, 0.5, 0.6, 0.9]], Boldness.BOLD),
         ([[0.8, 0.8, 0.85, 0.855]], Boldness.CAREFUL),
         ([[0.6, 0.6, 0.65, 0.9], [0.9, 0.9, 0.9, 0.7]], Boldness.CAREFUL),

@@ -20,7 +20,9 @@ _MIN_COHESION = 0.6
 # Fewer classes cannot show a shift: the source's could be moved onto them in many ways.
 _MIN_CLASSES = 2
 # One state cut in two keeps under this share of the source's gap; two classes keep the second.
-_ONE_STATE_GAP, _TWO_STATES_GAP = 0.1, 0.6
+_ONE_STATE_GAP, _TWO_STATES_GAP = 0.16, 0.6
+# Its halves also touch: this share of one's neighbours are in the other.
+_TOUCHING = 0.03
 # A second state among windows that have one label is a mistake if it holds this share of them.
 _MIXED_SHARE, _MIXED_WINDOWS = 0.15, 8
 # From this many labels on, they must predict each other better than chance does.
@@ -84,7 +86,8 @@ def ungrouped(evidence: Evidence) -> None:
 def splits_a_fault(evidence: Evidence, normal: int) -> None:
     """Health lies far from every fault, which can hide that two faults are one state cut up."""
     faults = evidence.found != normal
-    if evidence.gaps[np.ix_(faults, faults)].min(initial=np.inf) < _ONE_STATE_GAP:
+    alike = (evidence.gaps < _ONE_STATE_GAP) & (evidence.mixing > _TOUCHING)
+    if alike[np.ix_(faults, faults)].any():
         raise RefusedError(
             "Two faults in the data are too alike: they may be one fault that is growing."
         )

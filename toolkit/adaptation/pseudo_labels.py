@@ -32,7 +32,7 @@ class Source:
     statistics: SourceStatistics
     profile: SourceProfile
     kind: Kind
-    boldness: Boldness
+    boldness: Boldness | None
     normal: int | None
 
     def probabilities(self, x: Floats) -> Floats:
@@ -91,7 +91,7 @@ def prepare(source: Source, data: RoundData, via: tuple[Windows, ...], gated: bo
     if (nearest := _last_intermediate(source, via)) is not None:
         other = Teacher(nearest, data.windows, source.kind, source.probabilities)
         theirs = other.teach(source.boldness, data.known)
-        if theirs.score(source.boldness) > labelling.score(source.boldness):
+        if other.score(theirs, source.boldness) > teacher.score(labelling, source.boldness):
             teacher, labelling = other, theirs
     if not gated:
         return _described(labelling, labelling.labels, data, count)
@@ -143,8 +143,7 @@ def _checked(
     taught = labels != UNLABELED
     if not data.fresh:
         gate.nothing_to_gain(labels[taught], data.present[taught], data.adapted)
-        # A source model has yet to be mended, however well its labels happen to fit.
-        if data.adapted or not labelling.mounting.turned:
+        if data.adapted:
             gate.no_better(labelling.evidence, present)
     evidence = (
         f"Like windows get the same label {labelling.evidence.cohesion:.0%} of the time, against "

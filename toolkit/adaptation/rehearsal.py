@@ -44,10 +44,10 @@ class Rehearsal:
         return {_KEY: self.scores}
 
     @property
-    def boldness(self) -> Boldness:
-        """The one that gained most, where a loss counts double. One wearer's model needs bold."""
+    def boldness(self) -> Boldness | None:
+        """The one that gained most, where a loss counts double. None with no rehearsal."""
         if not len(self.scores):
-            return Boldness.BOLD
+            return None
         gains = self.scores[:, 1:] - self.scores[:, :1]
         worth = (gains + gains.clip(max=0)).mean(axis=0)
         worth[Boldness.CAREFUL] += _CLEAR_LEAD
@@ -55,14 +55,14 @@ class Rehearsal:
 
     @property
     def account(self) -> str:
-        if not len(self.scores):
+        if (boldness := self.boldness) is None:
             return "The source does not name several people or machines, so no round was rehearsed."
-        before, after = self.scores[:, 0], self.scores[:, 1 + self.boldness]
+        before, after = self.scores[:, 0], self.scores[:, 1 + boldness]
         harmed = np.count_nonzero(before - after > HARM)
         return (
             f"Rehearsed on {len(before)} left-out people or machines, macro-F1 went from "
             f"{before.mean():.2f} to {after.mean():.2f}, and {harmed} lost over {HARM}. "
-            f"So {_HOW[self.boldness]}."
+            f"So {_HOW[boldness]}."
         )
 
 

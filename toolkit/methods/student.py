@@ -23,12 +23,13 @@ _SMOOTHING = 0.1
 _STEPS_BY_ROOT, _MOST_STEPS = 12, 2500
 # A longer study fits one domain better, and carries over to the next worse.
 SOURCE_STEPS = 200
-# Rare classes are drawn nearly as often as common ones.
-_EVENING = 0.7
+# A window's chance falls with this power of its class's size, plus this many windows. So the
+# source's rare classes are drawn nearly as often as its common ones.
+_EVENING = (0.7, 0)
 # A rare class's labels are the teacher's least sure, and it should stay rare.
-_REFINING_EVENING = 0.5
+_REFINING_EVENING = (0.5, 10)
 # From no change to this share of the labels, steps grow and the old weights' share falls to none.
-_WHOLE_CHANGE, _REFINING_STEPS, _OLD_WEIGHTS = 0.3, (60, 260), 0.45
+_WHOLE_CHANGE, _REFINING_STEPS, _OLD_WEIGHTS = 0.25, (60, 360), 0.45
 
 
 class Student(Method):
@@ -98,11 +99,12 @@ def _fit(
     kind: Kind,
     parts: Sequence[tuple[LabeledWindows, float]],
     schedule: Schedule,
-    evening: float,
+    evening: tuple[float, int],
 ) -> History:
     x = torch.cat([torch.as_tensor(data.windows.x, dtype=torch.float32) for data, _ in parts])
     labels = [torch.as_tensor(data.y, dtype=torch.int64) for data, _ in parts]
-    evened = [y.bincount()[y].double() ** -evening for y in labels]
+    power, few = evening
+    evened = [(y.bincount()[y] + few).double() ** -power for y in labels]
     chances = torch.cat([w * share / w.sum() for w, (_, share) in zip(evened, parts, strict=True)])
     domains = Domains(x.to(job.device), torch.cat(labels).to(job.device))
     return job.fit(Student(network, kind, chances), domains, schedule)

@@ -20,6 +20,9 @@ _ANCHOR = 0.2
 _VOUCHED = 3.0
 # A window's neighbours in time are better witnesses than one window's scores suggest.
 _TIME = 2.5
+# A class is rare under this part of an even share, and two overlap if they are less far `apart`
+# than this while one is broad, as a class of "everything else" is.
+_RARE, _RESEMBLING, _BROAD = 0.4, 0.75, 1.15
 
 
 class Guess(NamedTuple):
@@ -79,8 +82,22 @@ def label(space: Space, guess: Guess, known: Indices) -> Indices:
         scatter = (space.scatter + spread.T @ spread / size) / 2
         centres = _centres(space, members, shift if guess.balanced else None)
         members = decide((1 - _ANCHOR) * _scores(space.points, centres, scatter) + _ANCHOR * first)
-    labels: Indices = space.classes[members.argmax(axis=1)]
+    labels: Indices = space.classes[_rare_kept_rare(space, members.argmax(axis=1), given)]
     return labels
+
+
+def _rare_kept_rare(space: Space, found: Indices, given: Floats) -> Indices:
+    """A class that the source model hardly sees takes no window from one that it overlaps.
+
+    Someone who never fell still has movements that are more like a fall than the rest. Only the
+    owner's label, or a confusion that the source would never make, can show that a class is there.
+    """
+    seen, classes = space.opinion.argmax(axis=1), len(space.means)
+    rare = np.bincount(seen, minlength=classes) < _RARE * len(seen) / classes
+    broad = space.breadths > _BROAD
+    overlapping = (space.apart < _RESEMBLING) & (broad | broad[:, None])
+    doubtful = (rare & ~given.any(axis=0))[found] & overlapping[seen, found]
+    return np.where(doubtful, seen, found)
 
 
 def _centres(space: Space, members: Floats, shift: Floats | None = None) -> Floats:

@@ -28,7 +28,9 @@ _TRIED_GAIN, _EVEN_GAIN = 1.2, 1.6
 # The evidence that a gain e times larger is worth.
 _GAIN_WORTH = 0.12
 # The evidence that a careful round asks for each step away from the source model.
-_CAREFUL_MARGIN = 0.07
+_CAREFUL_MARGIN = 0.05
+# With no rehearsal, rounds are careful if the source's classes are usually less far `apart`.
+_OVERLAPPING = 0.28
 _FOLDS = 3
 
 
@@ -53,15 +55,6 @@ class Labelling:
     guess: Guess | None
     evidence: Evidence
     names: Indices
-
-    def score(self, boldness: Boldness) -> float:
-        """Its evidence, less what it asks one to believe."""
-        score = self.evidence.strength
-        if self.mounting.turned:
-            score += _GAIN_WORTH * np.log(self.mounting.gain / _EVEN_GAIN)
-        if self.guess and boldness < Boldness.BOLD:
-            score -= _CAREFUL_MARGIN * self.guess.steps
-        return float(score)
 
 
 class Teacher:
@@ -90,27 +83,37 @@ class Teacher:
         space = self._spaces[0]
         return squared_distances(space.points, space.points) / (2 * space.scatter.trace() + 1e-6)
 
-    def teach(self, boldness: Boldness, known: Indices | None = None) -> Labelling:
+    def score(self, labelling: Labelling, boldness: Boldness | None) -> float:
+        """Its evidence, less what it asks one to believe. With no boldness, the source decides."""
+        score = labelling.evidence.strength
+        if labelling.mounting.turned:
+            score += _GAIN_WORTH * np.log(labelling.mounting.gain / _EVEN_GAIN)
+        overlap = np.median(np.sort(self._spaces[0].apart)[:, 1]) < _OVERLAPPING
+        if labelling.guess and (overlap if boldness is None else boldness < Boldness.BOLD):
+            score -= _CAREFUL_MARGIN * labelling.guess.steps
+        return float(score)
+
+    def teach(self, boldness: Boldness | None, known: Indices | None = None) -> Labelling:
         """`known` has the owner's label for each window, or UNLABELED."""
         if known is None or (known == UNLABELED).all():
-            if boldness > Boldness.TURNS_ONLY:
-                return max(self._unaided, key=lambda it: it.score(boldness))
+            if boldness != Boldness.TURNS_ONLY:
+                return max(self._unaided, key=lambda it: self.score(it, boldness))
             mounting = self.teach(Boldness.CAREFUL).mounting
             labels = self._source.classes[self._spaces[mounting.turned].opinion.argmax(axis=1)]
             return self._labelling(labels, mounting, None)
         vouched = known != UNLABELED
         best = max(
             self._unaided,
-            key=lambda it: it.score(boldness) + recall(known[vouched], it.labels[vouched]),
+            key=lambda it: self.score(it, boldness) + recall(known[vouched], it.labels[vouched]),
         )
         names = self._names(best, known)
         unnamed = np.where(vouched, np.argsort(names)[known], UNLABELED)
         guesses = {FROM_LABELS, best.guess or FROM_LABELS}
         again = [self._attempt(best.mounting, guess, unnamed) for guess in sorted(guesses)]
-        best = max(again, key=lambda it: it.score(boldness))
+        best = max(again, key=lambda it: self.score(it, boldness))
         return replace(best, labels=np.where(vouched, known, names[best.labels]), names=names)
 
-    def cross_validate(self, boldness: Boldness, known: Indices) -> Indices:
+    def cross_validate(self, boldness: Boldness | None, known: Indices) -> Indices:
         """For each window that the owner labelled, the label that it gets while that is hidden."""
         rows = np.flatnonzero(known != UNLABELED)
         rows, found = rows[np.argsort(known[rows], kind="stable")], known.copy()

@@ -21,7 +21,7 @@ from edgeda.toolkit.adaptation.teacher.geometry import (
 from edgeda.toolkit.methods.holdout import sample
 
 # Change this with the descriptors, so that statistics of the old ones are not read as the new.
-_PREFIX = "teacher1_"
+_PREFIX = "teacher2_"
 _MOST_WINDOWS = 2000
 _MODES_A_CLASS, _WINDOWS_A_MODE = 12, 10
 
@@ -31,8 +31,9 @@ class SourceStatistics:
     """A window's point is its descriptors, less `centre`, times `factor`. `scale` is the sensor's.
 
     `classes` have `counts` windows, whose points lie about their `means` with the covariance
-    `scatter`. A worn sensor's classes also have modes, small groups of like windows: `mode_points`
-    and `mode_directions` are their means, by which a turn is found.
+    `scatter`. `breadths` compare each class's variance with the median class's. A worn sensor's
+    classes also have modes, small groups of like windows: `mode_points` and `mode_directions` are
+    their means, by which a turn is found.
     """
 
     scale: Floats
@@ -42,6 +43,7 @@ class SourceStatistics:
     counts: Indices
     means: Floats
     scatter: Floats
+    breadths: Floats
     mode_points: Floats
     mode_directions: Floats
 
@@ -63,8 +65,10 @@ class SourceStatistics:
             found = [find_modes(free[it], directions[it]) for it in members.T > 0]
             modes = tuple(np.concatenate([it[part] for it in found]) for part in (0, 1))
         scatter = spread.T @ spread / len(x)
+        variances = means(members, np.square(spread).sum(axis=1)) + 1e-9
+        breadths = variances / np.median(variances)
         standard = describe.scale, values.mean(axis=0), factor
-        return cls(*standard, classes, counts, centres, scatter, *modes)
+        return cls(*standard, classes, counts, centres, scatter, breadths, *modes)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self | None:

@@ -12,6 +12,7 @@ from edgeda.toolkit.adaptation.teacher.descriptors import Views
 from edgeda.toolkit.adaptation.teacher.geometry import (
     column_scale,
     neighbour_means,
+    shrunk,
     side_by_side,
     squared_distances,
 )
@@ -28,6 +29,8 @@ class Space:
 
     `neighbours` averages over windows that look alike, and `pairs` are rows that follow each other
     in time. `rarity` weighs each window so that every state counts alike, however long it lasted.
+    `apart[a, b]` is how cleanly the source tells two classes apart: their squared distance in
+    standard deviations, for each dimension.
     """
 
     points: Floats
@@ -35,10 +38,12 @@ class Space:
     means: Floats
     scatter: Floats
     counts: Indices
+    breadths: Floats
     opinion: Floats
     neighbours: csr_array
     pairs: Indices
     rarity: Floats
+    apart: Floats
 
     @classmethod
     def of(cls, source: SourceStatistics, views: Views, opinion: Floats, pairs: Indices) -> Self:
@@ -51,17 +56,21 @@ class Space:
         points, scatter = points @ axes, axes.T @ source.scatter @ axes
         width = _SAME_STATE * (2 * scatter.trace() + 1e-6)
         rarity = 1 / np.exp(-squared_distances(points, points) / width).sum(axis=1).clip(min=1)
+        means = source.means @ axes
+        whitened = np.linalg.solve(np.linalg.cholesky(shrunk(scatter)), means.T).T
         opinion = opinion[:, source.classes] + 1e-6
         return cls(
             points,
             source.classes,
-            source.means @ axes,
+            means,
             scatter,
             source.counts,
+            source.breadths,
             opinion / opinion.sum(axis=1, keepdims=True),
             neighbour_means(values * column_scale(views, 0.5)),
             pairs,
             rarity / rarity.sum(),
+            squared_distances(whitened, whitened) / len(scatter),
         )
 
 
