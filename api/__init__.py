@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from edgeda.runtime.prediction import evaluate, predict
     from edgeda.runtime.windows import LabeledWindows, Windows
     from edgeda.toolkit.adaptation.models import adapt
+    from edgeda.toolkit.adaptation.validation import validate
     from edgeda.toolkit.backtest.history import backtest
     from edgeda.toolkit.exporting import export_run
     from edgeda.toolkit.training import train
@@ -49,6 +50,7 @@ _HOMES = {
     "load_windows": "runtime.data",
     "predict": "runtime.prediction",
     "train": "toolkit.training",
+    "validate": "toolkit.adaptation.validation",
 }
 
 __all__ = [
@@ -69,6 +71,7 @@ __all__ = [
     "load_windows",
     "predict",
     "train",
+    "validate",
 ]
 
 
