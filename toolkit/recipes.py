@@ -1,6 +1,6 @@
 """What to train: a method and its settings, as plain data."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
@@ -9,6 +9,7 @@ from edgeda.core.kinds import Kind
 
 Alignment = Literal["dann", "coral", "dan", "jdot"]
 DarsdPart = Literal["basis", "adv", "self", "anti"]
+ADAPTING = ("auto", "darsd", *get_args(Alignment), "two-stage", "step-by-step")
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -66,3 +67,14 @@ def parse_recipe(text: str, base: Recipe | None = None) -> Recipe:
         given = value.split("+") if key == "without" else value
         settings[key.replace("-", "_")] = given if "=" in setting else True
     return (base or Recipe()).changed(**settings)
+
+
+def round_recipe(text: str) -> Recipe:
+    """The recipe for a round of adaptation. A gateway can check it without importing torch."""
+    recipe = parse_recipe(text)
+    if recipe.method not in ADAPTING:
+        raise UsageError(
+            f"There is no method '{recipe.method}' that adapts.",
+            f"Use one of {', '.join(ADAPTING)}.",
+        )
+    return recipe

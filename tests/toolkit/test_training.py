@@ -15,9 +15,9 @@ from edgeda.toolkit.datasets import rotated_moons
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.methods.source_only import SourceOnly
 from edgeda.toolkit.networks import Network, NetworkSpec
-from edgeda.toolkit.recipes import Recipe, parse_recipe
+from edgeda.toolkit.recipes import ADAPTING, Recipe, parse_recipe, round_recipe
 from edgeda.toolkit.runs import Run
-from edgeda.toolkit.training import train
+from edgeda.toolkit.training import METHODS, train
 from support.signals import SIGNAL, labeled_windows
 
 SOURCE = labeled_windows(20)
@@ -213,6 +213,13 @@ def test_unusable_data_is_named(source, target, cause):
 def test_settings_that_cannot_work_are_refused(method, options, cause):
     with pytest.raises(UsageError, match=cause):
         train(SOURCE, **{"target": MIDDLE, **options}, method=method)
+
+
+def test_a_round_takes_every_method_that_adapts():
+    assert {*ADAPTING, "source-only"} == set(METHODS)
+    assert round_recipe("darsd:paper") == Recipe("darsd", paper=True)
+    with pytest.raises(UsageError, match="no method 'source-only' that adapts"):
+        round_recipe("source-only")
 
 
 def test_a_recipe_reads_back_from_its_text():
