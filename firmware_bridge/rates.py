@@ -23,8 +23,12 @@ class Pace(NamedTuple):
     bunched: bool
 
 
-def measure_rate(steps: Times, rows: Indices | int = 1) -> Pace | None:
-    """The pace of `steps`, each the seconds that its `rows` took. None if time stands still."""
+def measure_rate(steps: Times, rows: Indices | int = 1, fitted: bool = False) -> Pace | None:
+    """The pace of `steps`, each the seconds that its `rows` took. None if time stands still.
+
+    A `fitted` one is the slope through all stamps, so that the rounding of the first and the last
+    does not decide it. That matters over a few seconds.
+    """
     if not len(steps):
         return None
     counts = np.broadcast_to(rows, steps.shape)
@@ -37,8 +41,11 @@ def measure_rate(steps: Times, rows: Indices | int = 1) -> Pace | None:
     if usual == 0 or np.count_nonzero(holes) > max(8, counts.sum() / _LARGEST_BUNCH):
         return _measure_bunched(steps, counts, np.flatnonzero(holes))
     holes |= steps < 0
-    seconds = float(steps.sum(where=~holes))
-    return Pace(float(counts.sum(where=~holes)) / seconds, holes, False) if seconds else None
+    weights = ~holes * (
+        np.arange(1.0, len(steps) + 1) * np.arange(len(steps), 0, -1) if fitted else 1.0
+    )
+    seconds = float(steps @ weights)
+    return Pace(float((counts * weights).sum()) / seconds, holes, False) if seconds else None
 
 
 def with_lost_rows(steps: Times, rows: Indices) -> Indices:

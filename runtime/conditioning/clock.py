@@ -66,7 +66,7 @@ class Spans:
         if all(map(whole_seconds, self._seconds)) and len(set(self._seconds)) > 1:
             tolerance += 1 / self._elapsed
         seconds, rows = np.array(self._seconds), np.array(self._rows)
-        pace = measure_rate(seconds, with_lost_rows(seconds, rows))
+        pace = measure_rate(seconds, with_lost_rows(seconds, rows), fitted=True)
         differs = pace and abs(pace.rate / assumed - 1) > tolerance
         return float(f"{pace.rate:.5g}") if pace and differs else assumed
 

@@ -453,3 +453,10 @@ def test_a_lossy_stream_at_another_rate_keeps_time(rate, fields):
     stream = Stream().push(lossy(0.1, rate=rate, **fields)[0]).flush()
     assert len(stream.x) == int(3000 * 50 / rate) // 64 - 1
     np.testing.assert_allclose(np.diff(stream.t), 1.28, atol=0.005)
+
+
+@pytest.mark.parametrize("rate", [40.5, 53.27, 53.5, 100.78])
+def test_a_clock_in_milliseconds_gives_the_rate_closely(rate):
+    sent = messages(ROWS[:400], 1, rate, seq=None, stated=False)
+    stream = Stream().push(msgspec.structs.replace(m, t=round(m.t, 3)) for m in sent)
+    assert stream.windower.rate == pytest.approx(rate, rel=5e-5)
