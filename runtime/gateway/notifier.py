@@ -42,7 +42,7 @@ def notify_urls(given: Sequence[str], file: Path | None) -> tuple[str, ...]:
         raise UsageError(f"{file} holds no URL.", "Give one URL a line.")
     for number, url in enumerate(given, 1):
         service = _open(url, number)
-        if service.url(privacy=True) != service.url(privacy=False):
+        if service.url(privacy=True) != service.url():  # type: ignore[no-untyped-call]
             log.warning(
                 "A --notify URL holds a secret, which other users of this machine can read. "
                 "Move it to --notify-file or %s.",

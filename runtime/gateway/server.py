@@ -54,10 +54,30 @@ BACKLOG_SECONDS = 3.0
 
 
 class Gateway:
-    """Serves `model` to devices on `broker`, on serial `ports` and on other `transports`.
+    """Predicts for live devices, raises their alarms, and adapts to each.
 
-    Without `model`, the state's own is served. `listener` gets each batch of predictions on the
-    serving thread. Call `run`, or enter `in_background`; each gateway runs once.
+    Call `run`, or enter `in_background`; each gateway runs once.
+
+    Args:
+        model: A model folder. With None, the state's own base model serves.
+        settings: The state folder, the schedule of rounds, the alarms and the limits.
+        broker: The MQTT broker to read samples from and to publish to.
+        topics: The topics on which devices send samples.
+        ports: Serial ports to read, each as `PORT` or `NAME=PORT`.
+        transports: Other sources of samples. The gateway closes them when it ends. Without
+            `broker`, it publishes through the first `MqttTransport` among them.
+        baud: The speed of the serial ports.
+        stream: What the senders leave unsaid, such as their rate or units.
+        runner: Where rounds run. The default is a process on this machine.
+        listener: Gets each batch of predictions, on the serving thread.
+        newest_export: A model folder that the status mentions if it is newer than the base.
+
+    Example:
+        ```python
+        with Gateway("model", broker=Broker(), listener=print).in_background() as gateway:
+            time.sleep(60)
+            print(gateway.status().devices)
+        ```
     """
 
     def __init__(

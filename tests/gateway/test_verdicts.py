@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 
+from edgeda.firmware_bridge.batch import Batch
 from edgeda.firmware_bridge.samples import Samples
+from edgeda.runtime.gateway.records import Memory
+from edgeda.runtime.gateway.server import Gateway
 from edgeda.runtime.gateway.serving import publisher
 from edgeda.runtime.gateway.serving.loaded_models import LoadedModels, Served
+from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.store.versions import Index
 from edgeda.runtime.model import Model
+from support.broker import until
 from support.gateway import HOP, Sensor, Stepped, balanced, new_version, still
 from support.signals import SIGNAL
 
@@ -181,6 +186,49 @@ def test_drift_goes_on_counting_after_a_restart_and_starts_anew_with_a_model(gat
     assert later.device("pump").drifting
     later.fleet.switch(LoadedModels(Index(), Served("v2", Model.load(model), None)), later.now)
     assert (later.device("pump").drift, later.device("pump").drifting) == (0, False)
+
+
+class Recording:
+    """A transport of the user's own."""
+
+    name, connected, problem, closed = "recording", True, "Its battery is low.", False
+
+    def __init__(self, messages):
+        self._messages = list(messages)
+
+    def fileno(self):
+        return None
+
+    def patience(self):
+        return 0.01
+
+    def read(self):
+        messages, self._messages = self._messages, []
+        return Batch(messages)
+
+    def close(self):
+        self.closed = True
+
+
+def test_a_transport_that_is_handed_in_is_served_and_its_problem_shown(model, tmp_path):
+    recording, heard = Recording(Sensor("pump").messages("normal", 10)), []
+    settings = Settings(state=tmp_path / "state", adapt=False)
+    gateway = Gateway(model, settings, transports=[recording], listener=heard.extend)
+    with gateway.in_background():
+        until(lambda: len(heard) == 9)
+        assert gateway.status().problems == [recording.problem]
+    assert recording.closed
+
+
+def test_an_alarm_that_was_stored_without_its_lifecycle_stands(gateway, pump, model):
+    gateway.play(pump.messages("rattle", 10))
+    memory = Memory.unpack(gateway.fleet.devices["pump"].save(gateway.now, 0))
+    memory.assessor = memory.drift = memory.status.standing = None
+    later = Stepped(model)
+    later.fleet.restore([memory], 0, later.now)
+    later.play(pump.messages("normal", 20))
+    alarm = later.device("pump").standing
+    assert (alarm.cause, alarm.cleared) == ("rattle", True)
 
 
 def test_what_awaits_the_broker_is_bounded_and_the_newest_is_kept(gateway, pump, monkeypatch):
