@@ -19,8 +19,8 @@ from edgeda.runtime.data import NoLabelsError, ReadOptions
 from edgeda.runtime.data.cutting import Cutter
 from edgeda.runtime.data.file_windows import EvenSample, FileWindows, in_batches, join_labeled
 from edgeda.runtime.data.misfits import without_misfits
-from edgeda.runtime.data.reading import TooShortError, WindowReader
 from edgeda.runtime.data.stored import from_memory, stored_files
+from edgeda.runtime.data.window_reader import TooShortError, WindowReader
 from edgeda.runtime.model import Model
 from edgeda.runtime.model_folder.manifest import normal_class
 from edgeda.runtime.scoring import EventScore, Scores, score

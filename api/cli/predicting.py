@@ -38,11 +38,17 @@ def predict(
     """Label each window of some data, in order."""
     import msgspec
 
+    from edgeda.firmware_bridge.files.recording import with_last
     from edgeda.runtime import prediction
 
     numbered, index = False, 0
-    for found in prediction.predict_in_batches(model, data, hop=hop, options=options):
-        numbered = numbered or (found.recording is not None and bool(found.recording.any()))
+    for found, last in with_last(
+        prediction.predict_in_batches(model, data, hop=hop, options=options)
+    ):
+        # Until the end, another recording may still follow.
+        numbered = (
+            numbered or not last or (found.recording is not None and bool(found.recording.any()))
+        )
         rows = list(_rows(found, numbered))
         if as_json:
             sys.stdout.write(msgspec.json.Encoder().encode_lines(rows).decode())

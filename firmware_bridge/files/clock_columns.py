@@ -14,7 +14,7 @@ from edgeda.firmware_bridge.clocks import TICKS_A_SECOND, epoch_unit, named_unit
 from edgeda.firmware_bridge.files import roles
 from edgeda.firmware_bridge.files.channel_columns import has_axis, no_such_column
 from edgeda.firmware_bridge.files.options import DAY, ReadOptions, seconds_in
-from edgeda.firmware_bridge.files.table import Clock, Column, Table
+from edgeda.firmware_bridge.files.table import Column, Table, TimeColumns
 from edgeda.firmware_bridge.files.timing import usual_step
 
 _JUDGED = 20_000  # rows
@@ -23,7 +23,7 @@ _FASTEST_GUESS = 3e5  # Hz. Past it, unstated seconds are more likely days.
 _TICKS = (1.0, 1e-3, 1e-4, 1e-6, 1e-9, 60.0, DAY)
 
 
-def find_clock(table: Table, options: ReadOptions) -> tuple[Clock | None, list[Column]]:
+def find_clock(table: Table, options: ReadOptions) -> tuple[TimeColumns | None, list[Column]]:
     """The clock, and every column that tells the time or counts rows."""
     if (options.time_column or "").lower() == "none":
         return None, []
@@ -47,7 +47,7 @@ def find_clock(table: Table, options: ReadOptions) -> tuple[Clock | None, list[C
     return _counting(table, column, options), [*timed, column]
 
 
-def stamps_of(table: Table, clock: Clock) -> Times:
+def stamps_of(table: Table, clock: TimeColumns) -> Times:
     """In seconds, with NaN where a row has no time."""
     total = np.full(table.rows, clock.offset)
     for position, tick in clock.ticks.items():
@@ -87,18 +87,18 @@ def _candidates(table: Table, options: ReadOptions) -> tuple[list[Column], list[
     return [column for column in clocks if not roles.is_counter(column.heading)], rising
 
 
-def _in_parts(table: Table) -> Clock | None:
+def _in_parts(table: Table) -> TimeColumns | None:
     """Hours, minutes, seconds and perhaps their fraction, in a column each."""
     numeric = [c.heading if c.numbers is not None else "" for c in table.columns]
     if table.headed:
-        return Clock(ticks, DAY) if (ticks := roles.time_parts(numeric)) else None
+        return TimeColumns(ticks, DAY) if (ticks := roles.time_parts(numeric)) else None
     if len(numeric) < 4 or not all(numeric[:4]):
         return None
     *whole, fraction = (_head(column) for column in table.columns[:4])
     for cells, most in zip(whole, (23, 59, 60), strict=True):
         if not ((cells >= 0) & (cells <= most) & (cells % 1 == 0)).all():
             return None
-    clock = Clock({0: 3600.0, 1: 60.0, 2: 1.0}, DAY)
+    clock = TimeColumns({0: 3600.0, 1: 60.0, 2: 1.0}, DAY)
     steps = np.diff(stamps_of(table, clock)[:_JUDGED])
     ticking = (steps == 1).any() and np.mean((steps == 0) | (steps == 1)) > 0.98
     # FEMTO's snapshots are over within the second, so only their name shows what the columns are.
@@ -109,7 +109,7 @@ def _in_parts(table: Table) -> Clock | None:
     return clock if ticking else None
 
 
-def _counting(table: Table, column: Column, options: ReadOptions) -> Clock | None:
+def _counting(table: Table, column: Column, options: ReadOptions) -> TimeColumns | None:
     """None if it turns out to number the rows."""
     stamps, position = np.asarray(column.numbers, np.float64), table.columns.index(column)
     if np.count_nonzero(stamped := np.isfinite(stamps)) < max(2, len(stamps) / 2):
@@ -121,7 +121,7 @@ def _counting(table: Table, column: Column, options: ReadOptions) -> Clock | Non
     where = f"Column {column.heading!r} of {table.name}"
     tick = tick or _guess_tick(stamps, rate, options.rate is None, where, table.notes)
     epoch = _calendar(stamps[0]) if tick == DAY else None
-    return Clock({position: tick}, DAY if column.time_of_day else None, -DAY * (epoch or 0))
+    return TimeColumns({position: tick}, DAY if column.time_of_day else None, -DAY * (epoch or 0))
 
 
 def _stated_tick(column: Column) -> float | None:

@@ -15,7 +15,7 @@ from edgeda.firmware_bridge.files.clock_columns import find_clock, stamps_of
 from edgeda.firmware_bridge.files.options import DAY, ReadOptions, Request
 from edgeda.firmware_bridge.files.recording import NO_LABEL, Labels, Recording
 from edgeda.firmware_bridge.files.sources import Source
-from edgeda.firmware_bridge.files.table import Clock, Column, Table, check_width
+from edgeda.firmware_bridge.files.table import Column, Table, TimeColumns, check_width
 from edgeda.firmware_bridge.files.timing import put_in_time
 
 _CACHED_ROWS = 8192
@@ -27,7 +27,7 @@ class _Plan:
 
     blank: Recording
     channels: list[tuple[int, float, float]]  # with their gain and zero
-    clock: Clock | None
+    clock: TimeColumns | None
     label: int | None
     domain: int | None
     rpm: int | None

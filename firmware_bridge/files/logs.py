@@ -12,7 +12,7 @@ from edgeda.firmware_bridge.decoders import ByteStream, decode_message
 from edgeda.firmware_bridge.files import edge_impulse
 from edgeda.firmware_bridge.files.options import ReadOptions
 from edgeda.firmware_bridge.files.sources import Source
-from edgeda.firmware_bridge.files.table import Clock, Column, Table
+from edgeda.firmware_bridge.files.table import Column, Table, TimeColumns
 from edgeda.firmware_bridge.files.text import Block, read_text, whole_text
 from edgeda.firmware_bridge.samples import Samples
 
@@ -80,7 +80,7 @@ def _tables(name: str, batches: Iterable[tuple[list[Samples], int, float]]) -> I
         if clocked:
             columns.append(Column("t", np.concatenate([_times(message) for message in kept])))
         notes = [f"Lines that hold no sample are left out: {skipped:,}."] * (skipped and done == 1)
-        clock = Clock({len(columns) - 1: 1.0}) if clocked else None
+        clock = TimeColumns({len(columns) - 1: 1.0}) if clocked else None
         yield Table(
             name, columns, True, kept[0].rate, notes, clock=clock, breaks=tuple(breaks), done=done
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeda.core.channels import AXES
 from edgeda.firmware_bridge.clocks import epoch_unit
 from edgeda.firmware_bridge.files import edge_impulse, formats, phone, sensor_files
 from edgeda.firmware_bridge.files.columns import to_recordings
@@ -18,6 +19,7 @@ from edgeda.firmware_bridge.files.labelling import ClassNames, is_set_aside, lab
 from edgeda.firmware_bridge.files.options import ReadOptions, Request
 from edgeda.firmware_bridge.files.recording import Labels, Recording, concatenate
 from edgeda.firmware_bridge.files.sources import Source
+from edgeda.firmware_bridge.joining import sensor_rank
 
 _KEPT_BYTES = 64 << 20  # of recordings that were looked at, so that they need not be read twice
 
@@ -157,12 +159,20 @@ def _read_sensors(sources: list[Source], request: Request) -> Iterator[Recording
     if len(sources) == 1 and not phone.is_watch_file(sources[0]):
         return _read_file(sources[0], request)
     each = replace(request, options=replace(request.options, channels=None, units=None), wanted=())
-    filled = [s for s in sources if s.size > 4096 or s.head().count(b"\n") > 1] or sources
+    filled = [s for s in sources if s.size > 4096 or s.head().count(b"\n") > 1] or [*sources]
     exported = phone.sensor_of(sources[0]) or phone.is_watch_file(sources[0])
     name = (exported and sources[0].name.rpartition("/")[0]) or sources[0].name
-    return sensor_files.joined(name, [_read_file(source, each) for source in filled], request)
+    # The others may have rates of their own, so --data-rate is the accelerometer's.
+    filled.sort(key=lambda source: sensor_rank([f"{_sensor(source)}_{axis}" for axis in AXES]))
+    rest = replace(each, options=replace(each.options, rate=None))
+    sensors = [_read_file(source, rest if at else each) for at, source in enumerate(filled)]
+    return sensor_files.joined(name, sensors, request)
 
 
 def _read_file(source: Source, request: Request) -> Iterator[Recording]:
-    sensor = phone.sensor_of(source) or sensor_files.sensor_in_path(source.path)
-    return to_recordings(source, formats.read_tables(source, request.options), request, sensor)
+    tables = formats.read_tables(source, request.options)
+    return to_recordings(source, tables, request, _sensor(source))
+
+
+def _sensor(source: Source) -> str | None:
+    return phone.sensor_of(source) or sensor_files.sensor_in_path(source.path)

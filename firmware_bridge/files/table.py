@@ -31,7 +31,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeColumns:
     """The seconds that a count is worth in each of some columns, by position.
 
     Their sum wraps after `period` seconds, if that is set, and is `offset` short of the time.
@@ -59,7 +59,7 @@ class Table:
     preamble: str = ""
     start: float | None = None
     rpm: float | None = None
-    clock: Clock | None = None
+    clock: TimeColumns | None = None
     breaks: tuple[int, ...] = ()
     done: float = 1.0
 

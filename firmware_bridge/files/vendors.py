@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeda.core.channels import parse_channel, split_axis, triads
 from edgeda.core.errors import DataError
-from edgeda.firmware_bridge.files.table import Clock, Column, Table
+from edgeda.firmware_bridge.files.table import Column, Table, TimeColumns
 
 
 @dataclass(frozen=True)
@@ -239,12 +239,12 @@ def _positions(columns: list[Column], pattern: str) -> dict[int, re.Match[str]]:
     return {i: match for i, match in matches if match and columns[i].numbers is not None}
 
 
-def _clock(vendor: Vendor, columns: list[Column], rate: float | None) -> Clock | None:
+def _clock(vendor: Vendor, columns: list[Column], rate: float | None) -> TimeColumns | None:
     for pattern, seconds, wrap in vendor.clocks:
         tick = seconds or (1 / rate if rate else None)
         for position in _positions(columns, pattern):
             if tick and columns[position].unit is None:
-                return Clock({position: tick}, wrap * tick if wrap else None)
+                return TimeColumns({position: tick}, wrap * tick if wrap else None)
     return None
 
 

@@ -3,8 +3,8 @@
 from edgeda.firmware_bridge.files import ReadOptions
 from edgeda.runtime.data.history import History
 from edgeda.runtime.data.loading import as_labeled, as_windows, load_labeled, load_windows
-from edgeda.runtime.data.reading import NoLabelsError
 from edgeda.runtime.data.stored import save_windows
+from edgeda.runtime.data.window_reader import NoLabelsError
 
 __all__ = [
     "History",

@@ -9,6 +9,7 @@ from edgeda.core.channels import class_key
 from edgeda.core.errors import DataError
 from edgeda.core.signal import Floats, Indices, Signal, Times
 from edgeda.firmware_bridge.files import Recording
+from edgeda.firmware_bridge.files.recording import with_last
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.conditioning import Cut, Windower
 from edgeda.runtime.conditioning.clock import gap_seconds
@@ -32,6 +33,8 @@ class Cutter:
         self.notes: list[tuple[str, str]] = []
         self.rows = self.invalid = 0
         self._number, self._latest = -1, np.inf
+        self._run: _Run | None = None
+        self._label = ""
 
     def whole(self, pieces: Iterable[Recording]) -> Iterator[FileWindows]:
         """As a stream would be cut."""
@@ -82,39 +85,39 @@ class Cutter:
                 yield replace(cut, x=x, t=offsets + cut.t)
 
     def _recordings(self, pieces: Iterable[Recording], by_label: bool) -> Iterator[FileWindows]:
-        run, label, gaps, invalid, windows = None, "", 0, 0, 0
+        gaps = invalid = windows = 0
         for piece in pieces:
             piece = piece if piece.rate else replace(piece, rate=self.signal.rate)
             if not piece.first_row:
-                if by_label:  # its channels are checked even if no run is cut
-                    _Run(self, piece.name).push(piece.samples(0, 1))
                 self._latest, gaps, invalid, windows = np.inf, 0, self.invalid, 0
             self.notes += [(piece.name, note) for note in piece.notes]
             self.rows, gaps = self.rows + len(piece.values), gaps + len(piece.breaks)
-            most, size = self._most_rows(piece.rate or 0), 0
-            cuts: list[tuple[Floats, Times, str]] = []
-            for start, stop, name in self._runs(piece) if by_label else [(0, None, "")]:
-                if run and (start or class_key(name) != class_key(label)):
-                    cuts.append((*run.take(ending=True), label))
-                    run = None
-                if by_label and not name:
-                    continue
-                run, label = run or _Run(self, piece.name), name
-                for span in piece.spans(start, stop, most):
-                    run.push(piece.samples(*span))
-                    cuts.append((*run.take(), label))
-                    if (size := size + cuts[-1][0].size) > file_windows.BATCH_VALUES / 2:
-                        part, size = self._joined(piece, cuts, by_label), 0
-                        windows += len(part.x)
-                        yield part
-            if run and piece.last:
-                cuts.append((*run.take(ending=True), label))
-                run = None
-            if any(len(t) for _, t, _ in cuts):
-                windows += len((part := self._joined(piece, cuts, by_label)).x)
-                yield part
+            cuts, size = [], 0
+            for cut, last in with_last(cut for cut in self._cuts(piece, by_label) if len(cut[0])):
+                cuts.append(cut)
+                size, windows = size + cut[0].size, windows + len(cut[0])
+                if last or size > file_windows.BATCH_VALUES / 2:
+                    yield self._joined(piece, cuts, by_label)
+                    cuts, size = [], 0
             if piece.last:
                 self._report(piece, gaps, self.invalid - invalid, windows)
+
+    def _cuts(self, piece: Recording, by_label: bool) -> Iterator[tuple[Floats, Times, str]]:
+        """Windows, their starts and their label. A run stays open for the next piece."""
+        if by_label and not piece.first_row:  # the channels are checked even if no run is cut
+            _Run(self, piece.name).push(piece.samples(0, 1))
+        for start, stop, label in self._runs(piece) if by_label else [(0, None, "")]:
+            if self._run and (start or class_key(label) != class_key(self._label)):
+                yield *self._run.take(ending=True), self._label
+                self._run = None
+            if label or not by_label:
+                self._run, self._label = self._run or _Run(self, piece.name), label
+                for span in piece.spans(start, stop, self._most_rows(piece.rate or 0)):
+                    self._run.push(piece.samples(*span))
+                    yield *self._run.take(), label
+        if self._run and piece.last:
+            yield *self._run.take(ending=True), self._label
+            self._run = None
 
     def _runs(self, piece: Recording) -> list[tuple[int, int, str]]:
         """Those that are long enough, and the first and last, which other pieces may continue."""
@@ -130,15 +133,12 @@ class Cutter:
     def _joined(
         self, piece: Recording, cuts: list[tuple[Floats, Times, str]], labelled: bool
     ) -> FileWindows:
-        """Empties `cuts`."""
         xs, ts, labels = zip(*cuts, strict=True)
-        cuts.clear()
-        filled = [x for x in xs if len(x)]
         t, classes = np.concatenate(ts), tuple(dict.fromkeys(labels))
         y = np.repeat([classes.index(label) for label in labels], list(map(len, ts)))
         return FileWindows(
             piece.name,
-            filled[0] if len(filled) == 1 else np.concatenate(filled),
+            xs[0] if len(xs) == 1 else np.concatenate(xs),
             t,
             self._numbers(t),
             y if labelled else None,

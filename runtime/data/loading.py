@@ -11,8 +11,8 @@ from edgeda.firmware_bridge.files import ReadOptions
 from edgeda.runtime.data.cutting import Cutter
 from edgeda.runtime.data.file_windows import EvenSample, FileWindows, join_labeled, join_windows
 from edgeda.runtime.data.misfits import profile_of_most, without_misfits
-from edgeda.runtime.data.reading import NoLabelsError, WindowReader
 from edgeda.runtime.data.stored import from_memory
+from edgeda.runtime.data.window_reader import NoLabelsError, WindowReader
 from edgeda.runtime.windows import LabeledWindows, Windows
 
 

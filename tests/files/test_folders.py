@@ -146,7 +146,7 @@ def test_bearing_files_need_a_rate_and_a_channel(tmp_path):
 
 @pytest.mark.parametrize("pcm", [np.int16([16384, -32768]), np.uint8([192, 0])])
 def test_wav_full_scale_is_one(tmp_path, pcm):
-    wavfile.write_files(tmp_path / "a.wav", 20_000, pcm)
+    wavfile.write(tmp_path / "a.wav", 20_000, pcm)
     (recording,) = read_recordings(tmp_path / "a.wav")
     assert (recording.rate, recording.values.tolist()) == (20_000, [[0.5], [-1]])
 

@@ -129,6 +129,9 @@ def test_a_file_for_each_sensor_is_joined_on_their_clocks(tmp_path, acc, gyro):
     assert found.channels[::3] == ("acc_x", "gyro_x")
     np.testing.assert_allclose(found.values[50:-1, 4], 2 * T[50:-1], atol=1e-5)
     assert np.isnan(found.values[:40, 3:]).all()
+    np.testing.assert_array_equal(
+        read_recordings(tmp_path, ReadOptions(rate=50))[0].values, found.values
+    )
     assert read_recordings(tmp_path / gyro)[0].channels[0] == "gyro_x"
     with pytest.raises(DataError, match="do not overlap"):
         read_recordings(write_files(tmp_path, {gyro: table([*"txyz"], [T + 99, *ACC.T])}))
