@@ -198,9 +198,9 @@ def serve(
 
 def _checked_method(method: str) -> str:
     if method != "auto":
-        from edgeda.toolkit.recipes import parse_recipe
+        from edgeda.toolkit.recipes import round_recipe
 
-        parse_recipe(method)
+        round_recipe(method)
     return method
 
 
