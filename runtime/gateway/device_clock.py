@@ -238,7 +238,7 @@ class DeviceClock(msgspec.Struct, gc=False):
     def _bounds(self) -> tuple[float, float]:
         """Dates that lag may be right all the same, so both readings are allowed for."""
         lag = self.lag if abs(self.lag) > JITTER / 2 else 0.0
-        return (lag, lag) if self.kind == "boot" else (min(lag, 0.0), max(lag, 0.0))
+        return (min(lag, 0.0), max(lag, 0.0)) if self.kind == "date" else (lag, lag)
 
     def _open(self, first: float, last: float, wall: float) -> Stretch:
         stretches = self.stretches

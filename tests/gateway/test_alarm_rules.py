@@ -1,6 +1,7 @@
 """When alarms are raised and when they end, on a made-up clock."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -132,6 +133,25 @@ def test_a_sensor_that_reboots_for_each_burst_keeps_the_start_of_its_alarm(machi
     dates = [prediction.at for prediction in gateway.predictions if prediction.t == 0.5]
     assert np.diff(dates) == pytest.approx([3600 + 8 * STEP] * 4, abs=0.1)
     assert first["at"] == pytest.approx(dates[2], abs=0.1)
+
+
+def test_a_backlog_with_no_clock_is_marked_and_kept_out_of_a_label_from_the_restart(model):
+    gateway, sensor = Stepped(model), Sensor("pump")
+
+    def unclocked(label, hops):
+        return [Samples(rows, device="pump") for rows in np.split(sensor.rows(label, hops), hops)]
+
+    restart = time.time() - time.monotonic() + gateway.now
+    gateway.fleet.receive(unclocked("rattle", 120), gateway.now, waited=150)
+    gateway.play(unclocked("normal", 60))
+    clock = gateway.fleet.devices["pump"].clock
+    taken = [
+        p for p in gateway.predictions if clock.covers(p.t, 2.56, restart, restart + 60, False)
+    ]
+    assert {prediction.label for prediction in taken} == {"normal"}
+    assert len(taken) > 30
+    assert all(p.approximate for p in gateway.predictions if p.label == "rattle")
+    assert gateway.predictions[-1].date == pytest.approx(restart + 60 * STEP, abs=3)
 
 
 @pytest.mark.parametrize("seed", range(6))
