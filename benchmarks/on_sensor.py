@@ -5,9 +5,11 @@ python benchmarks/on_sensor.py DATA CACHE [accuracy] [cortex] [rounds] [--seed N
 
 import argparse
 import json
+import logging
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from edgeda.firmware_bridge.updates import UpdateKey
 from edgeda.runtime.gateway.rounds.runner import Decision
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.scoring import macro_f1
+from edgeda.toolkit.adaptation.field import MOST_WINDOWS
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.broker import LocalBroker, until
@@ -126,12 +129,22 @@ def as_rows(x):
     return np.concatenate([it.T[hop * new :] for it, new in zip(x, follows, strict=True)])
 
 
+def long_stream(windows):
+    """The wearer's rows over and over, less a few, so that each repeat is cut differently."""
+    rows = as_rows(windows.x)[:-7]
+    return np.resize(rows, (round(HOURS * 3600 * windows.signal.rate), rows.shape[1]))
+
+
+def all_windows(rows, signal):
+    """The stream's first windows with none left out, as many as a round uses."""
+    starts = np.arange(MOST_WINDOWS) * (signal.window // 2)
+    x = np.stack([rows[at : at + signal.window].T for at in starts])
+    return edgeda.Windows(x, signal, starts / signal.rate)
+
+
 def through_a_gateway(model, program, rows, folder):
-    """Stream for HOURS, run a round, and fetch its weights. Gives bytes sent and windows used."""
-    signal = edgeda.Model.load(model).manifest.signal
-    count = round(HOURS * 3600 * signal.rate)
-    # A few rows fewer, so that each repeat is cut into other windows.
-    rows = np.resize(rows[:-7], (count, rows.shape[1]))
+    """Stream, run a round, and fetch its weights. Gives the bytes sent and the windows used."""
+    signal, count = edgeda.Model.load(model).manifest.signal, len(rows)
     (folder / "key").write_bytes(UpdateKey.create(folder / "secret").for_device("collar"))
     settings = Settings(state=folder / "state", update_key=folder / "secret", min_windows=10**6)
     runner = InProcess(folder / "sensor")
@@ -143,10 +156,13 @@ def through_a_gateway(model, program, rows, folder):
             board.give(frames_of(rows, signal, size=1024))
             board.give(frames_of(rows[:1], signal, t=10 + HOURS * 3600))
             windows = (count - signal.window) // (signal.window // 2) + 1
-            until(lambda: gateway.status().windows == windows, 600)
+            until(lambda: time.sleep(0.5) or gateway.status().windows == windows, 300)
             raw = sum(bool(decode_report(it).window) for it in board.sent if it.startswith(REPORT))
             gateway.control.adapt_now("collar")
-            if until(lambda: gateway.status().rounds, 600)[0].outcome == "promoted":
+            if (
+                until(lambda: time.sleep(0.5) or gateway.status().rounds, 600)[0].outcome
+                == "promoted"
+            ):
                 until(lambda: gateway.status().devices[0].model != "v1")
                 board.give(frames_of(rows[:1], signal, t=400 + HOURS * 3600))
                 until(lambda: board.outcomes == [1], 600)
@@ -164,8 +180,9 @@ def rounds(tasks):
             for target in task.targets[: task.options.targets]:
                 with tempfile.TemporaryDirectory() as scratch:
                     folder, windows = Path(scratch), task.load(target, "train").windows
-                    sent = through_a_gateway(model, program, as_rows(windows.x), folder)
-                    edgeda.adapt(model, task.folder / target / "train.npz", folder / "full")
+                    rows = long_stream(windows)
+                    sent = through_a_gateway(model, program, rows, folder)
+                    edgeda.adapt(model, all_windows(rows, windows.signal), folder / "full")
                     models = (model, folder / "full", folder / "sensor")
                     found.append([*(task.score(it, target) for it in models), *sent])
                 print(task.name, task.kind, target, np.round(found[-1], 3).tolist(), flush=True)
@@ -186,6 +203,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--targets", type=int, default=2, help="wearers of each set, for rounds")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)
     tasks = [Task(name, kind, options) for name in options.sets for kind in options.sources]
     for part in options.parts:
         parts[part](tasks)

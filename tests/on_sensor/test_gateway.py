@@ -196,6 +196,16 @@ def test_a_sensor_is_online_for_as_long_as_its_reports_may_wait(tiny, sensor):
     assert gateway.said("collar", "availability") == ["online", "offline"]
 
 
+def test_a_few_odd_windows_do_not_pass_for_the_wrong_units(tiny, sensor):
+    gateway, rows = Stepped(tiny / "first"), samples("normal", 6400)
+    rows[:128] *= 9.81
+    rows[-2000:] *= 9.81
+    frames, _ = play(sensor, frames_of(rows, SIGNAL), budget=10**8)
+    reports = [decode_report(frame, "collar") for frame in frames]
+    on_sensor.OnSensor(gateway.fleet, None).receive(reports, None, gateway.now, 0)
+    assert len(gateway.predictions) == 99
+
+
 def test_a_fall_and_the_stillness_after_it_do_not_pass_for_a_frozen_sensor():
     x = np.random.default_rng(0).normal(0, 0.001, (3, 128)).astype(np.float32)
     x[:, 10:13] = [-3, 6, 1]

@@ -18,22 +18,26 @@ from edgeda.firmware_bridge.transports.mqtt import MqttTransport
 from edgeda.firmware_bridge.transports.serial import SerialTransport
 from edgeda.firmware_bridge.updates import UpdateKey
 from edgeda.runtime.alarms.results import Result
-from edgeda.runtime.conditioning import FROZEN, Cut, window_faults
+from edgeda.runtime.conditioning import FROZEN, Cut, find_mismatch, window_faults
 from edgeda.runtime.conditioning.cut import End
 from edgeda.runtime.gateway.records import Prediction
 from edgeda.runtime.gateway.serving import weight_updates
 from edgeda.runtime.gateway.serving.collector import Offer
 from edgeda.runtime.gateway.serving.device import Device
 from edgeda.runtime.gateway.serving.fleet import Fleet
+from edgeda.runtime.model_folder.manifest import Manifest
 from edgeda.runtime.model_folder.sensor_weights import model_id, signature
 
 OTHER_MODEL = (
     "Its model has other classes, channels or windows than the gateway's. "
     "Build it from this one, with `edgeda export MODEL --c DIR`."
 )
+IN_FIRMWARE = "The firmware must give the channels and units that edgeda_model.h lists."
 NO_KEY = "It asks for its new weights, but the gateway was started without --update-key."
 # A broker repeats no more than the messages that it had in flight.
 _REPORTS_REMEMBERED = 32
+# Sensors favour odd windows, so a few can look like the wrong units or channels by themselves.
+_PROBE_WINDOWS = 12
 
 
 @dataclass
@@ -47,6 +51,21 @@ class _Sensor:
     models: tuple[str, str] | None = None
     told: str | None = None
     recent: deque[int] = field(default_factory=lambda: deque(maxlen=_REPORTS_REMEMBERED))
+    last_t: float = 0.0
+    probe: list[Floats] = field(default_factory=list)
+    mismatch: str | None = None
+
+    def check_units(self, report: Report, x: Floats, manifest: Manifest) -> str | None:
+        """Why its labels cannot be right. Firmware that has passed is trusted until it restarts."""
+        if report.t < self.last_t:
+            self.probe, self.mismatch = [], None
+        self.last_t = report.t
+        if len(x) and (self.mismatch or len(self.probe) < _PROBE_WINDOWS):
+            self.probe = [*self.probe[1 - _PROBE_WINDOWS :], x[0]]
+            if len(self.probe) == _PROBE_WINDOWS:
+                error = find_mismatch(np.array(self.probe), manifest.signal, manifest.profile)
+                self.mismatch = f"{error.message} {IN_FIRMWARE}" if error else None
+        return self.mismatch
 
 
 class OnSensor:
@@ -95,9 +114,8 @@ class OnSensor:
         none = x = np.empty((0, len(signal.channels), signal.window), np.float32)
         if report.window:
             x = _restored(unpack_window(report.window, *x.shape[1:])[None])
-            device.intake.withholds(Cut(x, times[-1:]), device.windows, manifest.profile)
-        if device.intake.mismatch:
-            fleet.inference.set_faulty(device, "mismatch", device.intake.mismatch, now)
+        if mismatch := sensor.check_units(report, x, manifest):
+            fleet.inference.set_faulty(device, "mismatch", mismatch, now)
             return
 
         follows = sensor.next_t is not None and abs(report.t - sensor.next_t) < step / 2
