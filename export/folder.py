@@ -16,6 +16,7 @@ from edgeda.export.trace import frozen_copy, trace
 from edgeda.export.verify import faithful_int8, float_error
 from edgeda.runtime.conditioning import SourceProfile, profile_source
 from edgeda.runtime.health import Baseline
+from edgeda.runtime.health.pattern import Pattern
 from edgeda.runtime.model_folder import manifest as layout
 from edgeda.runtime.model_folder.graph import Graph
 from edgeda.runtime.model_folder.manifest import Checks, Lineage, Manifest, Precision
@@ -37,6 +38,7 @@ def export_model(
     normal: str | None = None,
     kind: Kind | None = None,
     healthy: Baseline | None = None,
+    unnamed: Pattern | None = None,
     profile: SourceProfile | None = None,
     lineage: Lineage | None = None,
     overwrite: bool = False,
@@ -46,6 +48,7 @@ def export_model(
     Its forward takes raw windows and gives (probabilities, embedding); a submodule named `front`
     stays in float. `source` supplies the signal and the classes, and calibrates with `target`.
     With a machine's `healthy` windows, one that is called normal but is unlike them is unknown.
+    So is one that is like the `unnamed` states, which a round found to fit no class.
     `profile` is that of the recordings, where `source` only stands in for them.
     """
     check_free(out, overwrite, layout.MANIFEST)
@@ -72,6 +75,8 @@ def export_model(
     }
     if healthy is not None and normal is not None:
         files[layout.WINDOW_BASELINE] = healthy.pack()
+    if unnamed is not None:
+        files[layout.UNNAMED] = _npz(unnamed.arrays())
     int8_layers = len(quantizer.layers) - len(int8.float_layers)
     manifest = Manifest(
         version="",

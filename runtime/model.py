@@ -11,11 +11,14 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort
 from edgeda.core.errors import DataError, ModelError, StateError
 from edgeda.core.signal import Floats
 from edgeda.runtime.health import Baseline
+from edgeda.runtime.health.features import analyser_of
+from edgeda.runtime.health.pattern import Pattern
 from edgeda.runtime.model_folder.graph import Graph, Outputs, best_seconds
 from edgeda.runtime.model_folder.manifest import (
     BASELINE,
     GRAPHS,
     NOVELTY,
+    UNNAMED,
     VECTORS,
     WINDOW_BASELINE,
     Manifest,
@@ -53,6 +56,7 @@ class Model:
 
     A monitor has no network, but a `baseline` for its devices to start from. `healthy` scores
     single windows, in a monitor and in a classifier that was commissioned on a healthy machine.
+    `unnamed` describes states that a round found to fit no class.
     """
 
     folder: Path
@@ -63,6 +67,7 @@ class Model:
     reference: Reference | None
     healthy: Baseline | None = None
     baseline: Baseline | None = None
+    unnamed: Pattern | None = None
 
     @property
     def is_monitor(self) -> bool:
@@ -86,6 +91,9 @@ class Model:
         try:
             vectors = dict(np.load(io.BytesIO(files[VECTORS])))
             reference = Reference(**np.load(io.BytesIO(files[NOVELTY])))
+            unnamed = Pattern.from_arrays(
+                np.load(io.BytesIO(files[UNNAMED])) if UNNAMED in files else {}
+            )
             _check_shapes(folder, manifest, vectors)
         except (ValueError, TypeError, KeyError) as error:
             raise damaged(folder, f"its arrays cannot be read ({error})") from error
@@ -98,7 +106,7 @@ class Model:
             elif _slower_than_float(graph, files, vectors):
                 notice = "int8 is slower than float on this CPU, so float is used."
             else:
-                return cls(folder, manifest, "int8", None, graph, reference, healthy)
+                return cls(folder, manifest, "int8", None, graph, reference, healthy, None, unnamed)
             precision = "float"
         graph = _open_checked(files, vectors, precision)
         if graph is None:
@@ -106,7 +114,7 @@ class Model:
                 f"The {precision} graph in {folder} fails its test vectors on this machine.",
                 "Upgrade onnxruntime, or export the model again.",
             )
-        return cls(folder, manifest, precision, notice, graph, reference, healthy)
+        return cls(folder, manifest, precision, notice, graph, reference, healthy, None, unnamed)
 
     def run(self, x: Floats) -> Outputs:
         """Raw windows (windows, channels, samples), in the manifest's channel order and units.
@@ -121,26 +129,30 @@ class Model:
                 f"Its channels are {', '.join(self.manifest.signal.channels)}.",
             )
         x = x.astype(np.float32, copy=False)
-        if self.healthy is None:
-            assert self.graph is not None
-            return self.graph.run(x)
         if self.graph is None:
+            assert self.healthy is not None
             scores = self.healthy.scores(x)[:, None]
             normal = 1 / (1 + scores.clip(max=100) ** _STEEPNESS)
             return Outputs(np.hstack([normal, 1 - normal]), scores)
-        # The score rides in a last column, for `novelty`. A named fault needs none.
-        probabilities, embedding = self.graph.run(x)
-        scores = np.zeros((len(x), 1), np.float32)
-        normal = probabilities.argmax(axis=1) == self.manifest.classes.index(self.manifest.normal)
-        if normal.any():
-            scores[normal, 0] = self.healthy.scores(x[normal])
-        return Outputs(probabilities, np.hstack([embedding, scores]))
+        outputs = self.graph.run(x)
+        if self.healthy is None and self.unnamed is None:
+            return outputs
+        # A network sees only what it learned to tell apart, so a last column has what the
+        # spectrum itself says, for `novelty`.
+        novelty = np.zeros(len(x), np.float32)
+        if self.healthy is not None:
+            label = self.manifest.classes.index(self.manifest.normal)
+            if (rows := outputs.probabilities.argmax(axis=1) == label).any():
+                novelty[rows] = self.healthy.scores(x[rows])
+        if self.unnamed is not None:
+            novelty[self.unnamed.distance(analyser_of(signal).summaries(x)) < 1] = 2
+        return Outputs(outputs.probabilities, np.column_stack([outputs.embedding, novelty]))
 
     def novelty(self, embedding: Floats) -> Floats:
         """Distance from the nearest known class, scaled so that over 1 means unknown."""
         if self.reference is None:
             return np.zeros(len(embedding), np.float32)
-        if self.healthy is None:
+        if self.healthy is None and self.unnamed is None:
             return self.reference.distance(embedding)
         return np.maximum(self.reference.distance(embedding[:, :-1]), embedding[:, -1])
 

@@ -57,7 +57,9 @@ def other_rig():
     for title, source in (("ten", cwru), ("four", replace(cwru, y=merged, classes=parts))):
         with tempfile.TemporaryDirectory() as scratch:
             signal = source.windows.signal
-            targets = {it: load(f"uestc/{it}", signal=signal).windows for it in ("800rpm", "1400rpm")}
+            targets = {
+                it: load(f"uestc/{it}", signal=signal).windows for it in ("800rpm", "1400rpm")
+            }
             targets["ims2_1"] = edgeda.load_windows(DATA / "lives" / "ims2_1.npz", signal)
             for name, target in targets.items():
                 models, outcome = one_round(source, target, Path(scratch))

@@ -2,7 +2,7 @@
 
 import io
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 from zipfile import BadZipFile
@@ -181,7 +181,7 @@ class Baseline:
     def pack(self) -> bytes:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         if self.pattern is not None:
-            arrays |= asdict(self.pattern)
+            arrays |= self.pattern.arrays()
         about = msgspec.json.encode(_About(FORMAT, self.signal, self.vouched, self.windows))
         content = io.BytesIO()
         np.savez(content, about=np.frombuffer(about, np.uint8), **arrays)
@@ -194,11 +194,7 @@ class Baseline:
             text = arrays["about"].tobytes()
             check_format(msgspec.json.decode(text, type=_Header).format)
             about = msgspec.json.decode(text, type=_About)
-            pattern = None
-            if "centres" in arrays:
-                pattern = Pattern(
-                    arrays["centres"], arrays["weights"], arrays["factors"], float(arrays["usual"])
-                )
+            pattern = Pattern.from_arrays(arrays)
             stored = {name: arrays[name] for name in _ARRAYS}
             return cls(about.signal, about.vouched, about.windows, **stored, pattern=pattern)
         except (BadZipFile, EOFError, KeyError, ValueError, msgspec.DecodeError) as error:

@@ -3,8 +3,9 @@
 This sees what no single band shows, and falls as well as rises: an imbalance can quieten a fan.
 """
 
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from edgeda.core.signal import Floats, Indices
 from edgeda.runtime.health import thresholds
 
+# Among a run's arrays, those of the states that fit no class begin with this.
+UNNAMED_PREFIX = "unnamed_"
 _FOLDS = 5
 # Ways in which a state's bands move together, and the rows that it takes to learn each.
 _FACTORS, _ROWS_A_FACTOR = 12, 6
@@ -75,6 +78,16 @@ class Pattern:
             factors[state, :, :count] = axes[:, size - count :] * np.sqrt(1 - rest / along)
             weights[state] = 1 / (spread * np.sqrt(rest * size))
         return cls(centres, weights, factors)
+
+    def arrays(self, prefix: str = "") -> dict[str, NDArray[np.float32]]:
+        return {prefix + name: np.asarray(it, np.float32) for name, it in asdict(self).items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any], prefix: str = "") -> Self | None:
+        if prefix + "centres" not in arrays:
+            return None
+        centres, weights, factors, usual = (arrays[prefix + it.name] for it in fields(cls))
+        return cls(centres, weights, factors, float(usual))
 
     def widened(self, times: float) -> Self:
         """With the limit so many times as far from the usual distance."""

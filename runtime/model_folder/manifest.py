@@ -24,6 +24,8 @@ VECTORS = "vectors.npz"
 SERVED_FILES = (*GRAPHS.values(), NOVELTY, VECTORS)
 # Of single windows, in a monitor or a commissioned classifier; and of bursts, in a monitor.
 WINDOW_BASELINE, BASELINE = "healthy-windows.npz", "baseline.npz"
+# The spectra of states that a round found, and that fit no class.
+UNNAMED = "unnamed-states.npz"
 RUN_FOLDER = "run"
 
 MONITOR = "monitor"
@@ -88,7 +90,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """The files that serving needs, beside the manifest."""
         if self.is_monitor:
             return (WINDOW_BASELINE, BASELINE)
-        return (*SERVED_FILES, *{WINDOW_BASELINE}.intersection(self.checksums))
+        return (*SERVED_FILES, *(it for it in (WINDOW_BASELINE, UNNAMED) if it in self.checksums))
 
     def child(self) -> Lineage:
         """The lineage of a model adapted from this one."""
