@@ -68,6 +68,7 @@ class PseudoLabels:
     names: Indices
     mounting: Mounting
     evidence: tuple[str, ...] = ()
+    guarded: bool = False  # whether a window without a label was found to fit no class
 
     def as_field(self, source: LabeledWindows) -> LabeledWindows:
         """Source windows as the field's sensor would read them."""
@@ -140,9 +141,10 @@ def _checked(
         proposal = Proposal(data.windows, *found, source.network, source.windows)
         labels = guard_machine(proposal, source.normal)
     present = teacher.evidence(np.argsort(labelling.names)[data.present], labelling.mounting)
-    taught = labels != UNLABELED
+    # A source model gains by learning that a state fits no class. An adapted one has been told.
+    counted = (labels != UNLABELED) | (not data.adapted)
     if not data.fresh:
-        gate.nothing_to_gain(labels[taught], data.present[taught], data.adapted)
+        gate.nothing_to_gain(labels[counted], data.present[counted], data.adapted)
         if data.adapted:
             gate.no_better(labelling.evidence, present)
     evidence = (
@@ -150,7 +152,7 @@ def _checked(
         f"{present.cohesion:.0%} with the current model. That is not a measure of accuracy."
     )
     described = _described(labelling, labels, data, len(source.statistics.classes))
-    return replace(described, evidence=(evidence,))
+    return replace(described, evidence=(evidence,), guarded=True)
 
 
 def _described(labelling: Labelling, labels: Indices, data: RoundData, count: int) -> PseudoLabels:

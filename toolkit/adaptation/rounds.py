@@ -17,6 +17,7 @@ from edgeda.runtime.model import Model
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation import gate
 from edgeda.toolkit.adaptation.field import Field, digests, round_windows
+from edgeda.toolkit.adaptation.health import with_unnamed
 from edgeda.toolkit.adaptation.proposal import UNLABELED, RefusedError
 from edgeda.toolkit.adaptation.pseudo_labels import PseudoLabels, RoundData, Source, prepare
 from edgeda.toolkit.adaptation.rehearsal import Rehearsal
@@ -88,6 +89,7 @@ def run_round(
     evidence = (*pseudo.evidence, rehearsal.account)
     verdict = amend(verdict, promoted=True, evidence=evidence, checked=gated)
     arrays: Arrays = {**job.arrays, **source.statistics.arrays(), _LEARNED_LABELS: marks}
+    arrays = with_unnamed(arrays, windows, pseudo.labels, pseudo.guarded)
     return RoundResult(verdict, replace(fitted, before=origin, arrays=arrays), taught.windows)
 
 
