@@ -64,7 +64,8 @@ def other_rig():
             for name, target in targets.items():
                 models, outcome = one_round(source, target, Path(scratch))
                 before, after = (unknown(model, target).mean() for model in models)
-                yield f"cwru in {title} classes to {name}: unknown {before:.0%} -> {after:.0%} ({outcome})"
+                change = f"unknown {before:.0%} -> {after:.0%}"
+                yield f"cwru in {title} classes to {name}: {change} ({outcome})"
 
 
 def worn():

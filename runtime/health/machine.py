@@ -60,6 +60,7 @@ class MachineHealth:
         self._stored, self._stored_at = 0, -math.inf
         self._watch(signal if baseline is None else baseline.signal)
         self._use(baseline)
+        self._monitors = baseline if self.vouched and not self.set_by_owner else None
 
     @property
     def vouched(self) -> bool:
@@ -96,9 +97,11 @@ class MachineHealth:
         elif changed and self.set_by_owner:
             self._use(None)
             self._final, self.latest = False, None
+            self.adopt(self._monitors)
 
     def adopt(self, baseline: Baseline | None) -> None:
         """Take a monitor's baseline, unless the owner has set one or an alarm would be lost."""
+        self._monitors = baseline or self._monitors
         if baseline is None or self.set_by_owner or (self.latest and self.latest.level != "none"):
             return
         if self.baseline is None or not np.array_equal(self.baseline.limits, baseline.limits):

@@ -5,12 +5,13 @@ import pytest
 
 from edgeda.core.errors import DataError, ModelError
 from edgeda.core.kinds import guess_kind
+from edgeda.runtime.health import MachineHealth
 from edgeda.runtime.model import Model
 from edgeda.runtime.model_folder.manifest import BASELINE
 from edgeda.runtime.windows import Windows
 from edgeda.toolkit.monitor import export_monitor, healthy_only, train_monitor
 from support.fields import WATCH, wearer
-from support.pumps import FAN, FAST, PUMP, SLOW, bursts, fan, labelled, save_bursts
+from support.pumps import FAN, FAST, PUMP, SLOW, bursts, fan, labelled, play, save_bursts
 
 
 def scores(run, folder, x):
@@ -38,6 +39,17 @@ def test_a_fan_of_three_speeds_is_told_from_its_imbalance(tmp_path):
     for imbalanced, least, most in ((False, 0, 0.02), (True, 0.9, 1)):
         x = np.concatenate([fan(100, it, imbalanced, seed=1) for it in speeds])
         assert least <= np.mean(scores(run, tmp_path / "model", x) > 1) <= most
+
+
+def test_a_monitors_baseline_serves_until_the_owner_sets_one_and_after_that_is_undone():
+    monitors = train_monitor(labelled(PUMP, normal=bursts([0] * 30, SLOW)).windows).baseline
+    health = MachineHealth(PUMP, monitors)
+    assert play(health, bursts([0] * 10, FAST))[-1].level != "none"
+    health.set_healthy([(0, health.latest.t)])
+    health.adopt(monitors)
+    assert play(health, bursts([0] * 5, FAST, seed=1))[-1].level == "none"
+    health.set_healthy([])
+    assert play(health, bursts([0] * 5, FAST, seed=2))[-1].level != "none"
 
 
 def test_only_the_normal_class_counts_as_healthy():
