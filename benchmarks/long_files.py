@@ -1,6 +1,6 @@
 """Time and memory of the commands on a usual recording and on one ten times as long.
 
-python benchmarks/long_files.py [--before PYTHON_OF_ANOTHER_VERSION] [--scale 1]
+python benchmarks/long_files.py [--before PYTHON_OF_ANOTHER_VERSION] [--scale 1 10]
 
 A usual size is 17 hours of 50 Hz CSV, or 12 minutes of 20 kHz WAV; ten times that is a week, or two
 hours. The files need 1.7 GB of temporary space.
@@ -62,7 +62,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--before", help="the Python of 0.1.0, to measure beside this version")
     parser.add_argument("--models", type=Path, help="keep the two models in this folder")
-    parser.add_argument("--scale", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--scale", type=int, nargs="*", default=[1, 10])
     arguments = parser.parse_args()
     ours = [sys.executable, "-m", "edgeda.cli"]
     before = [arguments.before, "-m", OLD_ENTRY] if arguments.before else None
@@ -80,6 +80,15 @@ def main():
                 ):
                     subprocess.run([*(before or ours), *step], check=True, capture_output=True)
         print("| file | command | CPU s | MB | 0.1.0: CPU s | MB |\n|---|---|---|---|---|---|")
+        (many := folder / "many").mkdir()
+        lines = (folder / "csv.csv").read_text().splitlines(keepends=True)
+        for number in range(600):
+            (many / f"{number}.csv").write_text(
+                "".join([lines[0], *lines[1 + 50 * number :][:500]])
+            )
+        step = ["predict", models / "csv-model", many]
+        old = measure([*before, *step]) if before else " | "
+        print(f"| 600 CSVs of 10 s | predict | {measure([*ours, *step])} | {old} |")
         for scale in arguments.scale:
             for form, write, rows in (("csv", write_csv, CSV_ROWS), ("wav", write_wav, WAV_ROWS)):
                 write(path := folder / f"normal.{form}", rows * scale)

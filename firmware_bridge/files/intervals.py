@@ -136,7 +136,7 @@ def label_pieces(pieces: Iterable[Recording], labels: LabelFile) -> Iterator[Rec
         codes = np.full(len(rows), NO_LABEL, np.int32)
         for code in np.flatnonzero(spans[:, 1] > spans[:, 0]).tolist():
             codes[order[slice(*spans[code])]] = code
-        hits += np.count_nonzero(codes >= 0)
+        hits += int(np.count_nonzero(codes >= 0))
         if piece.last and own and not hits:
             piece.notes.append(f"None of the intervals in {labels.source.name} lies within it.")
         yield replace(piece, row_labels=Labels.from_spellings(codes, [i.label for i in own]))
