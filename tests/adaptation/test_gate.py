@@ -102,6 +102,8 @@ def test_labels_that_follow_no_groups():
 
 def test_nothing_to_gain(watch, later):
     assert "Nothing to gain" in refusal(watch, Field(later.windows))
+    with pytest.raises(AssertionError, match="relabels 0"):
+        refusal(watch, Field(later.windows, recognised=0.5))
 
 
 def test_labels_that_fit_no_better(watch):

@@ -45,7 +45,7 @@ def test_the_hold_out_score_is_that_of_a_network_that_never_saw_the_domain():
     assert set(run.holdout.windows.domain) == {"c"}
     assert run.holdout_scores.macro_f1 < 0.6
     assert len(Rehearsal.from_arrays(run.arrays).scores) == 3
-    assert "Rehearsed on 3" in run.notes[-1]
+    assert "rehearsal on 3" in run.notes[-1]
 
 
 @pytest.mark.parametrize(

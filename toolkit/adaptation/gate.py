@@ -11,7 +11,7 @@ import numpy as np
 from edgeda.core.signal import Indices
 from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation.proposal import UNLABELED, RefusedError
-from edgeda.toolkit.adaptation.teacher import Evidence, Mounting, Predictor, Teacher, recall
+from edgeda.toolkit.adaptation.teacher import Evidence, Predictor, Teacher, recall
 
 MIN_LABELS = 3
 _MIN_WINDOWS, _WINDOWS_A_CLASS = 24, 6
@@ -29,6 +29,8 @@ _MIXED_SHARE, _MIXED_WINDOWS = 0.15, 8
 _TESTABLE, _OVER_CHANCE = 12, 0.08
 # How much must be relabelled to be worth a new model. An adapted one has had the easy gains.
 _MIN_GAIN, _MIN_FURTHER_GAIN = 0.01, 0.04
+# A source model that calls more of the data unknown gains by meeting it, even if its labels hold.
+_MIN_RECOGNISED = 0.75
 _MIN_FIDELITY = 0.6
 # The share of its recall that a class keeps, if the data lacks it.
 _KEPT = 0.7
@@ -55,7 +57,7 @@ def mixed_labels(teacher: Teacher, known: Indices, seen: Indices, classes: Seque
         counts = np.bincount(seen[known == label])
         large = np.flatnonzero(counts >= max(_MIXED_SHARE * counts.sum(), _MIXED_WINDOWS))
         groups = np.where((known == label) & np.isin(seen, large), seen, UNLABELED)
-        evidence = teacher.evidence(groups, Mounting())
+        evidence = teacher.evidence(groups)
         gaps = np.where(np.isfinite(evidence.gaps), evidence.gaps, 0)
         if gaps.max(initial=0) > _TWO_STATES_GAP:
             first, second = evidence.found[list(np.unravel_index(gaps.argmax(), gaps.shape))]
@@ -93,8 +95,10 @@ def splits_a_fault(evidence: Evidence, normal: int) -> None:
         )
 
 
-def nothing_to_gain(labels: Indices, present: Indices, adapted: bool) -> None:
-    """`present` are the current model's labels for the same windows."""
+def nothing_to_gain(labels: Indices, present: Indices, adapted: bool, recognised: float) -> None:
+    """`present` are the current model's labels, of which it calls all but some share unknown."""
+    if not adapted and recognised < _MIN_RECOGNISED:
+        return
     if np.mean(labels != present) < (_MIN_FURTHER_GAIN if adapted else _MIN_GAIN):
         raise RefusedError("Nothing to gain: the current model already labels this data alike.")
 

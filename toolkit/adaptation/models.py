@@ -16,7 +16,7 @@ from edgeda.runtime.data import ReadOptions, as_labeled, as_windows
 from edgeda.runtime.model import Model
 from edgeda.runtime.model_folder.manifest import MANIFEST, Manifest
 from edgeda.runtime.windows import LabeledWindows, Windows
-from edgeda.toolkit.adaptation.field import Field
+from edgeda.toolkit.adaptation.field import MOST_WINDOWS, Field
 from edgeda.toolkit.adaptation.rounds import RoundResult, run_round
 from edgeda.toolkit.exporting import export_run, load_run
 from edgeda.toolkit.methods.job import TrainingJob
@@ -111,7 +111,7 @@ def adapt(
         labelled and _in_model_classes(labelled, manifest),
         None if protect is None else as_windows(protect, run.signal, options=options),
         run.target if run.before else None,
-        _recognised(current, labelled.windows) if labelled else 1.0,
+        _recognised(current, labelled.windows if labelled else windows),
         manifest.profile,
     )
     recipe = recipe.changed(kind=recipe.kind or run.kind)
@@ -159,7 +159,8 @@ def _write(
 
 
 def _recognised(model: Model, windows: Windows) -> float:
-    return float(np.mean(model.novelty(model.run(windows.x).embedding) <= 1))
+    x = windows.x[:: len(windows) // MOST_WINDOWS + 1]
+    return float(np.mean(model.novelty(model.run(x).embedding) <= 1)) if windows else 1.0
 
 
 def _in_model_classes(labels: LabeledWindows, manifest: Manifest) -> LabeledWindows:

@@ -14,6 +14,7 @@ from edgeda.toolkit.adaptation.field import sound_rows
 from edgeda.toolkit.adaptation.health import guard_machine
 from edgeda.toolkit.adaptation.proposal import UNLABELED, Proposal, RefusedError
 from edgeda.toolkit.adaptation.teacher import (
+    UNTURNED,
     Boldness,
     Labelling,
     Mounting,
@@ -43,20 +44,25 @@ class Source:
 class RoundData:
     """A round's windows, with the `present` model's labels and those `known` to the owner.
 
-    The owner's are `fresh` unless the present model has learned them all, and it gets `right` of
-    them. It is `adapted` unless it is the source model.
+    The owner's are `fresh` unless the present model has learned them all. That model is `adapted`
+    unless it is the source model, and calls all but the share `recognised` unknown.
     """
 
     windows: Windows
     present: Indices
     known: Indices
     fresh: bool
-    right: float
+    recognised: float
     adapted: bool
 
     @property
     def vouched(self) -> Indices:
         return np.flatnonzero(self.known != UNLABELED)
+
+    @property
+    def right(self) -> float:
+        """How many of the owner's labels the present model gives. An unknown window has none."""
+        return self.recognised * np.count_nonzero(self.present == self.known)
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ def prepare(source: Source, data: RoundData, via: tuple[Windows, ...], gated: bo
     """The teacher's labels if they pass, or else the owner's if there are new ones."""
     count, vouched = len(source.statistics.classes), data.vouched
     reason = f"It learned your {len(vouched)} labelled windows."
-    owners = PseudoLabels(data.known, reason, np.arange(len(source.windows.classes)), Mounting())
+    owners = PseudoLabels(data.known, reason, np.arange(len(source.windows.classes)), UNTURNED)
     if len(data.windows) < gate.needed_windows(count):
         return _if_fresh(owners, data)
     teacher = Teacher(source.statistics, data.windows, source.kind, source.probabilities)
@@ -144,7 +150,7 @@ def _checked(
     # A source model gains by learning that a state fits no class. An adapted one has been told.
     counted = (labels != UNLABELED) | (not data.adapted)
     if not data.fresh:
-        gate.nothing_to_gain(labels[counted], data.present[counted], data.adapted)
+        gate.nothing_to_gain(labels[counted], data.present[counted], data.adapted, data.recognised)
         if data.adapted:
             gate.no_better(labelling.evidence, present)
     evidence = (

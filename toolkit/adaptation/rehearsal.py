@@ -60,8 +60,8 @@ class Rehearsal:
         before, after = self.scores[:, 0], self.scores[:, 1 + boldness]
         harmed = np.count_nonzero(before - after > HARM)
         return (
-            f"Rehearsed on {len(before)} left-out people or machines, macro-F1 went from "
-            f"{before.mean():.2f} to {after.mean():.2f}, and {harmed} lost over {HARM}. "
+            f"In a rough rehearsal on {len(before)} left-out people or machines, macro-F1 went "
+            f"from {before.mean():.2f} to {after.mean():.2f}, and {harmed} lost over {HARM}. "
             f"So {_HOW[boldness]}."
         )
 

@@ -21,7 +21,7 @@ from edgeda.toolkit.adaptation.health import with_unnamed
 from edgeda.toolkit.adaptation.proposal import UNLABELED, RefusedError
 from edgeda.toolkit.adaptation.pseudo_labels import PseudoLabels, RoundData, Source, prepare
 from edgeda.toolkit.adaptation.rehearsal import Rehearsal
-from edgeda.toolkit.adaptation.teacher import Mounting, Predictor, SourceStatistics
+from edgeda.toolkit.adaptation.teacher import UNTURNED, Predictor, SourceStatistics
 from edgeda.toolkit.adaptation.transplant import transplanted
 from edgeda.toolkit.methods.holdout import join, sample
 from edgeda.toolkit.methods.job import Arrays, Fitted, TrainingJob
@@ -63,8 +63,7 @@ def run_round(
     vouched = known != UNLABELED
     marks = digests(windows.x[vouched]) + known[vouched].astype(np.uint64)
     fresh = not np.isin(marks, job.arrays.get(_LEARNED_LABELS, marks[:0])).all()
-    right = field.recognised * np.count_nonzero(present == known)
-    data = RoundData(windows, present, known, fresh, right, field.earlier is not None)
+    data = RoundData(windows, present, known, fresh, field.recognised, field.earlier is not None)
     try:
         faulty = np.count_nonzero(window_faults(field.target.x, source.profile))
         gate.too_little(len(windows), faulty, len(marks), len(source.statistics.classes))
@@ -75,7 +74,7 @@ def run_round(
             fitted = _student(job, source, data, pseudo, taught, field.protect, current)
         else:
             fitted = method(replace(job, unlabeled=(*field.via, taught.windows), origin=origin))
-            pseudo = replace(pseudo, mounting=Mounting())
+            pseudo = replace(pseudo, mounting=UNTURNED)
         candidate = _as_int8(fitted.network, job.source, taught.windows)
         learned = candidate(windows.x).argmax(axis=1)
         if gated:

@@ -6,11 +6,12 @@ the labels that follow those groups best.
 """
 
 from edgeda.toolkit.adaptation.teacher.evidence import Evidence, recall
-from edgeda.toolkit.adaptation.teacher.mounting import Mounting
+from edgeda.toolkit.adaptation.teacher.mounting import UNTURNED, Mounting
 from edgeda.toolkit.adaptation.teacher.search import Boldness, Labelling, Predictor, Teacher
 from edgeda.toolkit.adaptation.teacher.source import SourceStatistics
 
 __all__ = [
+    "UNTURNED",
     "Boldness",
     "Evidence",
     "Labelling",

@@ -4,8 +4,8 @@ Groups of target windows are paired with the source's by what no turn changes. T
 the one that then brings their directions closest. How common each group is hardly counts.
 """
 
+from dataclasses import dataclass
 from itertools import permutations, product
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -20,13 +20,16 @@ _TARGET_MODES = 24
 _SOFTNESS = 0.1
 # The search starts from each quarter turn and some random ones, at most about 30 degrees apart.
 _RANDOM_STARTS, _FOLLOWED = 250, 3
+# A limb swings much alike in several mountings. Those with this share of the best gain are kept.
+_RIVAL = 0.8
 _STEPS = (0.2, 0.1, 0.05, 0.025)  # radians
 
 
-class Mounting(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Mounting:
     """`turn` maps the target's axes to the source's, and divides their mismatch by `gain`."""
 
-    turn: Floats = np.eye(3, dtype=np.float32)
+    turn: Floats
     gain: float = 1.0
 
     @property
@@ -47,8 +50,11 @@ class Mounting(NamedTuple):
         return matrix
 
 
-def find_mounting(source: SourceStatistics, free: Floats, directions: Floats) -> Mounting:
-    """The best turn for target windows with these free points and directions."""
+UNTURNED = Mounting(np.eye(3, dtype=np.float32))
+
+
+def find_mountings(source: SourceStatistics, free: Floats, directions: Floats) -> list[Mounting]:
+    """The best turn for windows with these free points and directions, and any close rivals."""
     free, directions, sizes = find_modes(free, directions, _TARGET_MODES)
     weights = np.sqrt(sizes) / np.sqrt(sizes).sum()
     unlike = squared_distances(free, source.mode_points)
@@ -76,7 +82,7 @@ def find_mounting(source: SourceStatistics, free: Floats, directions: Floats) ->
             nearby = nudges.as_matrix().astype(np.float32) @ turn
             turn = nearby[mismatch(nearby).argmin()]
         ends.append(Mounting(turn, float(unturned / mismatch(turn[None])[0])))
-    return max(ends, key=lambda it: it.gain)
+    return [it for it in ends if it.gain >= _RIVAL * max(it.gain for it in ends)]
 
 
 def _starts(rng: np.random.Generator) -> Floats:

@@ -16,7 +16,7 @@ from edgeda.toolkit.adaptation.teacher.descriptors import Describer
 from edgeda.toolkit.adaptation.teacher.evidence import Evidence, recall
 from edgeda.toolkit.adaptation.teacher.geometry import squared_distances
 from edgeda.toolkit.adaptation.teacher.labelling import FROM_LABELS, GUESSES, Guess, label
-from edgeda.toolkit.adaptation.teacher.mounting import Mounting, find_mounting
+from edgeda.toolkit.adaptation.teacher.mounting import UNTURNED, Mounting, find_mountings
 from edgeda.toolkit.adaptation.teacher.source import SourceStatistics, free_points
 from edgeda.toolkit.adaptation.teacher.space import Space, consecutive
 
@@ -67,20 +67,20 @@ class Teacher:
         describe, pairs = Describer(source.scale, target.signal, kind), consecutive(target)
         views, opinion = describe(target.x), model(target.x)
         self._count = opinion.shape[1]
-        self._mountings = [Mounting()]
-        self._spaces = [Space.of(source, views, opinion, pairs)]
+        self._spaces = {UNTURNED: Space.of(source, views, opinion, pairs)}
         if kind == "motion":
             free = free_points(views, source.points(views))
-            mounting = find_mounting(source, free, describe.directions(target.x))
-            if mounting.gain > _TRIED_GAIN:
-                mended = mounting.matrix(target.signal) @ target.x
-                self._mountings.append(mounting)
-                self._spaces.append(Space.of(source, describe(mended), model(mended), pairs))
+            for mounting in find_mountings(source, free, describe.directions(target.x)):
+                if mounting.gain > _TRIED_GAIN:
+                    mended = mounting.matrix(target.signal) @ target.x
+                    self._spaces[mounting] = Space.of(
+                        source, describe(mended), model(mended), pairs
+                    )
 
     @cached_property
     def distances(self) -> Floats:
         """Squared, between all windows, where two of one source class are usually 1 apart."""
-        space = self._spaces[0]
+        space = self._spaces[UNTURNED]
         return squared_distances(space.points, space.points) / (2 * space.scatter.trace() + 1e-6)
 
     def score(self, labelling: Labelling, boldness: Boldness | None) -> float:
@@ -88,7 +88,7 @@ class Teacher:
         score = labelling.evidence.strength
         if labelling.mounting.turned:
             score += _GAIN_WORTH * np.log(labelling.mounting.gain / _EVEN_GAIN)
-        overlap = np.median(np.sort(self._spaces[0].apart)[:, 1]) < _OVERLAPPING
+        overlap = np.median(np.sort(self._spaces[UNTURNED].apart)[:, 1]) < _OVERLAPPING
         if labelling.guess and (overlap if boldness is None else boldness < Boldness.BOLD):
             score -= _CAREFUL_MARGIN * labelling.guess.steps
         return float(score)
@@ -99,7 +99,7 @@ class Teacher:
             if boldness != Boldness.TURNS_ONLY:
                 return max(self._unaided, key=lambda it: self.score(it, boldness))
             mounting = self.teach(Boldness.CAREFUL).mounting
-            labels = self._source.classes[self._spaces[mounting.turned].opinion.argmax(axis=1)]
+            labels = self._source.classes[self._spaces[mounting].opinion.argmax(axis=1)]
             return self._labelling(labels, mounting, None)
         vouched = known != UNLABELED
         best = max(
@@ -123,17 +123,17 @@ class Teacher:
             found[hidden] = self.teach(boldness, rest).labels[hidden]
         return found
 
-    def evidence(self, labels: Indices, mounting: Mounting) -> Evidence:
+    def evidence(self, labels: Indices, mounting: Mounting = UNTURNED) -> Evidence:
         """For any labels. Windows that are UNLABELED belong to no class."""
-        return Evidence.of(self._spaces[mounting.turned], labels)
+        return Evidence.of(self._spaces[mounting], labels)
 
     @cached_property
     def _unaided(self) -> list[Labelling]:
-        nothing = np.full(len(self._spaces[0].points), UNLABELED)
-        return [self._attempt(it, guess, nothing) for it in self._mountings for guess in GUESSES]
+        nothing = np.full(len(self._spaces[UNTURNED].points), UNLABELED)
+        return [self._attempt(it, guess, nothing) for it in self._spaces for guess in GUESSES]
 
     def _attempt(self, mounting: Mounting, guess: Guess, known: Indices) -> Labelling:
-        return self._labelling(label(self._spaces[mounting.turned], guess, known), mounting, guess)
+        return self._labelling(label(self._spaces[mounting], guess, known), mounting, guess)
 
     def _labelling(self, labels: Indices, mounting: Mounting, guess: Guess | None) -> Labelling:
         evidence = self.evidence(labels, mounting)
