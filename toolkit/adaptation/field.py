@@ -23,8 +23,8 @@ class Field:
     """`labels` come from the owner, and use the model's classes.
 
     `protect` must never be adapted into the normal class. `earlier` is what the current model was
-    adapted on, which a new one must not forget. `recognised` is the share of `labels`, or else of `target`, that the
-    current model does not call unknown. `profile` is that of the recorded source.
+    adapted on, which a new one must not forget. `recognised` is the share of `labels`, or else of
+    `target`, that the current model does not call unknown. `profile` is the recorded source's.
     """
 
     target: Windows
