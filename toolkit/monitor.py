@@ -122,7 +122,7 @@ def train_monitor(windows: Windows, kind: Kind | None = None) -> MonitorRun:
             f"There are {len(windows)} of {signal.window}.",
             "Record for longer, change --window, or give labels to train a classifier.",
         )
-    healthy = window_baseline(windows)
+    healthy = Baseline.of_windows(signal, windows.x)
     rows = _summaries_of_periods(windows)
     baseline = Baseline.fit(signal, rows, vouched=True)
     states = len(healthy.typical)
@@ -156,8 +156,8 @@ def export_monitor(run: MonitorRun, out: Path | str, overwrite: bool = False) ->
 
 
 def window_baseline(windows: Windows) -> Baseline:
-    """What scores single windows, fitted on healthy ones."""
-    return Baseline.of_windows(windows.signal, windows.x)
+    """What a commissioned classifier holds its normal windows against."""
+    return Baseline.of_windows(windows.signal, windows.x, thresholds.UNKNOWN_STRETCHES)
 
 
 def _summaries_of_periods(windows: Windows) -> np.ndarray:

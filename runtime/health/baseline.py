@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeda.core.errors import StateError
-from edgeda.core.signal import Floats, Signal
+from edgeda.core.signal import Floats, Indices, Signal
 from edgeda.runtime.health import thresholds
 from edgeda.runtime.health.features import BANDS, KURTOSIS, RMS, analyser_of
 from edgeda.runtime.health.pattern import Pattern
@@ -68,21 +68,29 @@ class Baseline:
     pattern: Pattern | None
 
     @classmethod
-    def fit(
-        cls, signal: Signal, rows: NDArray[np.void], *, vouched: bool, single_windows: bool = False
-    ) -> Self:
+    def fit(cls, signal: Signal, rows: NDArray[np.void], *, vouched: bool) -> Self:
         """Learn from healthy summaries, in time order.
 
-        A fall in a bearing's bands is running in, so where those are heard only rises count,
-        except in `single_windows`. Below them any change of a vouched-for spectrum counts.
+        A fall in a bearing's bands is running in, so where those are heard only rises count.
+        Below them, any change of a spectrum that was vouched for counts.
         """
-        levels, rpm = rows["levels"].astype(np.float32), rows["rpm"]
-        states = find_states(levels, rpm)
+        states = find_states(rows["levels"].astype(np.float32), rows["rpm"])
         pattern, slow = None, not analyser_of(signal).hears_bearings
-        if (single_windows or (vouched and slow)) and len(rows) >= thresholds.PATTERN_ROWS:
-            pattern = Pattern.fit(rows, states)
-            if not single_windows:
-                pattern = pattern.widened(max(thresholds.PATTERN_SURE_ROWS / len(rows), 1) ** 0.5)
+        if vouched and slow and len(rows) >= thresholds.PATTERN_ROWS:
+            unsure = max(thresholds.PATTERN_SURE_ROWS / len(rows), 1) ** 0.5
+            pattern = Pattern.fit(rows, states).widened(unsure)
+        return cls._of_states(signal, rows, states, vouched, pattern)
+
+    @classmethod
+    def _of_states(
+        cls,
+        signal: Signal,
+        rows: NDArray[np.void],
+        states: list[Indices],
+        vouched: bool,
+        pattern: Pattern | None,
+    ) -> Self:
+        levels, rpm = rows["levels"].astype(np.float32), rows["rpm"]
         return cls(
             signal,
             vouched,
@@ -98,13 +106,14 @@ class Baseline:
         )
 
     @classmethod
-    def of_windows(cls, signal: Signal, x: Floats) -> Self:
+    def of_windows(cls, signal: Signal, x: Floats, stretches: int = thresholds.STRETCHES) -> Self:
         """Learn to score single windows from healthy ones.
 
         One window may hold a knock, so the bands' limits are widened until few healthy ones pass.
         """
         rows = analyser_of(signal).summaries(x[:: -(-len(x) // _FITTED_WINDOWS)])
-        fitted = cls.fit(signal, rows, vouched=True, single_windows=True)
+        states = find_states(rows["levels"].astype(np.float32), rows["rpm"])
+        fitted = cls._of_states(signal, rows, states, True, Pattern.fit(rows, states, stretches))
         knocks = np.quantile(fitted._band_scores(rows), thresholds.PATTERN_QUANTILE)
         wider = max(thresholds.KNOCK_MARGIN * float(knocks), 1.0)
         limits = fitted.typical + wider * (fitted.limits - fitted.typical)

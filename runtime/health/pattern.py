@@ -15,7 +15,6 @@ from edgeda.runtime.health import thresholds
 
 # Among a run's arrays, those of the states that fit no class begin with this.
 UNNAMED_PREFIX = "unnamed_"
-_FOLDS = 5
 # Ways in which a state's bands move together, and the rows that it takes to learn each.
 _FACTORS, _ROWS_A_FACTOR = 12, 6
 # A state's spreads count as much as those of all states once it has this many rows.
@@ -40,12 +39,14 @@ class Pattern:
     usual: float = 0.0
 
     @classmethod
-    def fit(cls, rows: NDArray[np.void], states: list[Indices]) -> Self:
+    def fit(
+        cls, rows: NDArray[np.void], states: list[Indices], stretches: int = thresholds.STRETCHES
+    ) -> Self:
         """The limit is set on whole stretches left out, since neighbours resemble each other."""
         points = _points(rows)
-        folds = [np.array_split(members, _FOLDS) for members in states]
+        folds = [np.array_split(members, stretches) for members in states]
         left_out: list[list[Floats]] = [[] for _ in states]
-        for fold in range(_FOLDS):
+        for fold in range(stretches):
             rest = [np.concatenate(parts[:fold] + parts[fold + 1 :]) for parts in folds]
             trial = cls._unscaled(points, rest)
             for state, parts in enumerate(folds):

@@ -45,6 +45,9 @@ NEW_STATE_MARGIN = 6.0
 # The pattern's limit is this quantile of healthy rows that it was not fitted on, times a margin.
 PATTERN_QUANTILE, PATTERN_MARGIN = 0.99, 1.01
 PATTERN_ROWS = 20
+# The stretches that are left out in turn. Shorter ones give a tighter limit, which suits a
+# classifier's `unknown`, since that raises no alarm.
+STRETCHES, UNKNOWN_STRETCHES = 5, 10
 # Fewer periods than this show too little of how a machine wanders, so its alarm waits for more.
 PATTERN_SURE_ROWS = 300
 # A band in a single window is allowed this many times the rise that healthy knocks gave it.
