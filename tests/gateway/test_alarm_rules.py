@@ -2,6 +2,7 @@
 
 import json
 import time
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def test_a_bearing_that_wavers_as_it_wears_raises_few_alarms(seed):
     rng = np.random.default_rng(seed)
     worn = rng.random(575) < np.linspace(-0.3, 1.3, 575)
     bursts = [rng.choice(list("ab"), p=[0.9, 0.1]) * 5 if fault else "n" * 5 for fault in worn]
-    assert sum(a[0] == "n" != b[0] for a, b in zip(bursts, bursts[1:], strict=False)) > 34
+    assert sum(a[0] == "n" != b[0] for a, b in pairwise(bursts)) > 34
     alarms, state = follow(FAULTS, *bursts)
     assert 1 <= len(alarms) <= 5
     assert state != "n"
