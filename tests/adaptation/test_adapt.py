@@ -9,6 +9,7 @@ from edgeda.runtime.data import save_windows
 from edgeda.runtime.model_folder.manifest import read_manifest
 from edgeda.runtime.windows import Windows
 from edgeda.toolkit.adaptation.models import adapt
+from edgeda.toolkit.adaptation.rehearsal import HARM
 from edgeda.toolkit.bench.buffers import BUFFERS, blending
 from edgeda.toolkit.runs import Run
 from support.fields import BEARING, WATCH, bearing, f1, guesses, only, unlabeled, wearer
@@ -36,7 +37,7 @@ def test_rare_classes_are_enough(tmp_path, watch_model, other_wrist):
     assert f1(tmp_path / "new", test) > f1(watch_model, test) + 0.2
 
 
-@pytest.mark.parametrize("buffer", ["skew-99", "thinned", "one-class", "noise", "dead-axis"])
+@pytest.mark.parametrize("buffer", ["one-class", "noise", "dead-axis"])
 def test_a_poor_buffer_leaves_the_model_as_it_was(tmp_path, watch_model, other_wrist, buffer):
     x = BUFFERS[buffer](other_wrist[0], 2, np.random.default_rng(0))
     verdict = adapt(watch_model, Windows(x, WATCH), tmp_path / "new")
@@ -44,6 +45,13 @@ def test_a_poor_buffer_leaves_the_model_as_it_was(tmp_path, watch_model, other_w
     assert verdict.version == read_manifest(watch_model).version
     graph = "model.int8.onnx"
     assert (tmp_path / "new" / graph).read_bytes() == (watch_model / graph).read_bytes()
+
+
+def test_a_buffer_with_a_handful_of_other_windows_does_no_harm(tmp_path, watch_model, other_wrist):
+    field, test = other_wrist
+    x = BUFFERS["thinned"](field, 2, np.random.default_rng(0))
+    adapt(watch_model, Windows(x, WATCH), tmp_path / "new")
+    assert f1(tmp_path / "new", test) > f1(watch_model, test) - HARM
 
 
 def test_every_round_starts_from_the_source_model(tmp_path, watch_model, other_wrist):

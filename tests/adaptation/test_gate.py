@@ -14,6 +14,7 @@ from edgeda.toolkit.adaptation.proposal import RefusedError
 from edgeda.toolkit.adaptation.rehearsal import Rehearsal
 from edgeda.toolkit.adaptation.rounds import run_round
 from edgeda.toolkit.adaptation.teacher import Evidence
+from edgeda.toolkit.bench.buffers import BUFFERS
 from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.runs import Run
 from edgeda.toolkit.trainer import seeded
@@ -102,8 +103,16 @@ def test_labels_that_follow_no_groups():
 
 def test_nothing_to_gain(watch, later):
     assert "Nothing to gain" in refusal(watch, Field(later.windows))
-    with pytest.raises(AssertionError, match="relabels 0"):
-        refusal(watch, Field(later.windows, recognised=0.5))
+
+
+def test_a_named_method_that_is_no_better(watch, later):
+    """Where much is unknown, a round is worth trying even though its labels are the same."""
+    assert "no better than" in refusal(watch, Field(later.windows, recognised=0.5))
+
+
+def test_one_state_that_is_cut_into_classes(watch, other_wrist):
+    x = BUFFERS["skew-99"](other_wrist[0], 2, np.random.default_rng(0))
+    assert "too uniform" in refusal(watch, Field(Windows(x, watch.signal)))
 
 
 def test_labels_that_fit_no_better(watch):

@@ -17,11 +17,11 @@ MIN_LABELS = 3
 _MIN_WINDOWS, _WINDOWS_A_CLASS = 24, 6
 # Labels that follow no groups at all, as on noise, stay well under this.
 _MIN_COHESION = 0.6
-# Fewer classes cannot show a shift: the source's could be moved onto them in many ways.
-_MIN_CLASSES = 2
 # One state cut in two keeps under this share of the source's gap; two classes keep the second.
 _ONE_STATE_GAP, _TWO_STATES_GAP = 0.16, 0.6
-# Its halves also touch: this share of one's neighbours are in the other.
+# Among real classes, at least one pair keeps this share.
+_MIN_WIDEST_GAP = 0.26
+# The halves of one state also touch: this share of one's neighbours are in the other.
 _TOUCHING = 0.03
 # A second state among windows that have one label is a mistake if it holds this share of them.
 _MIXED_SHARE, _MIXED_WINDOWS = 0.15, 8
@@ -58,9 +58,8 @@ def mixed_labels(teacher: Teacher, known: Indices, seen: Indices, classes: Seque
         large = np.flatnonzero(counts >= max(_MIXED_SHARE * counts.sum(), _MIXED_WINDOWS))
         groups = np.where((known == label) & np.isin(seen, large), seen, UNLABELED)
         evidence = teacher.evidence(groups)
-        gaps = np.where(np.isfinite(evidence.gaps), evidence.gaps, 0)
-        if gaps.max(initial=0) > _TWO_STATES_GAP:
-            first, second = evidence.found[list(np.unravel_index(gaps.argmax(), gaps.shape))]
+        if evidence.widest_gap > _TWO_STATES_GAP:
+            first, second = evidence.found[np.argwhere(evidence.gaps == evidence.widest_gap)[0]]
             raise RefusedError(
                 f"Your labels contradict the data: the {counts.sum()} windows labelled "
                 f"'{classes[label]}' are not one state. {counts[first]} look like "
@@ -79,7 +78,12 @@ def scattered_labels(given: Indices, hidden: Indices) -> None:
 
 
 def ungrouped(evidence: Evidence) -> None:
-    if len(evidence.found) < _MIN_CLASSES or evidence.cohesion < _MIN_COHESION:
+    """One state cannot show a shift or a turn, however it is cut up: it fits many classes."""
+    if (
+        evidence.widest_gap < _MIN_WIDEST_GAP
+        or np.median(evidence.separations[1:]) < _ONE_STATE_GAP
+        or evidence.cohesion < _MIN_COHESION
+    ):
         raise RefusedError(
             "The data is too uniform: it does not fall into groups that match the classes."
         )
@@ -122,6 +126,12 @@ def collapsed(taught: Indices, learned: Indices) -> None:
         raise RefusedError(
             "The candidate collapsed: it does not keep the groups in the data apart."
         )
+
+
+def strays(taught: Indices, learned: Indices, present: Indices) -> None:
+    """For a method that did not train on the teacher's labels, which are then a second opinion."""
+    if recall(taught, learned) < recall(taught, present) + _MIN_GAIN:
+        raise RefusedError("The candidate fits the groups no better than the current model.")
 
 
 def invents(taught: LabeledWindows, learned: Indices, present: Indices) -> None:

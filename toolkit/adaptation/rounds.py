@@ -80,6 +80,9 @@ def run_round(
         if gated:
             _check_labels(data, pseudo, taught, learned)
             _check_memory(source, field, pseudo, taught, candidate, current)
+            if method is not None:
+                rows = pseudo.labels != UNLABELED
+                gate.strays(taught.y, learned[rows], present[rows])
     except RefusedError as refusal:
         return RoundResult(_verdict(str(refusal), data, present, job.source.classes))
     changed = np.count_nonzero(learned != present)
@@ -114,7 +117,7 @@ def _student(
     unseen = replay.take(np.flatnonzero(~np.isin(replay.y, taught.y)))
     lacking = len(np.unique(unseen.y)) / len(np.unique(replay.y))
     owners = LabeledWindows(data.windows, data.known, taught.classes).take(data.vouched)
-    parts = [(taught, 2.3 - 1.5 * lacking), (replay, 1.0), (unseen, lacking), (owners, 0.3)]
+    parts = [(taught, 2.3 - 1.5 * lacking), (replay, 1.0), (unseen, lacking), (owners, 0.5)]
     if (normal := source.normal) is not None:
         if protect:
             alarms = _as_labelled(protect, current, taught.classes)

@@ -17,7 +17,7 @@ from edgeda.toolkit.adaptation.rehearsal import HARM, present_f1
 from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.methods.holdout import domains, split_in_time
 from edgeda.toolkit.recipes import Recipe, parse_recipe
-from edgeda.toolkit.training import check_data, check_recipe, fit_run, read_domains
+from edgeda.toolkit.training import check_data, check_recipe, fit_run, read_domains, read_source
 
 # The later part of each class is scored, and the round sees only the rest.
 _SCORED_SHARE = 0.35
@@ -88,7 +88,7 @@ def validate(
     """
     recipe = parse_recipe(method) if isinstance(method, str) else method.changed()
     check_recipe(recipe, True, 0)
-    data, _ = read_domains(source, (), window, rate, hop, options)
+    data, _ = read_domains(read_source(source, window, rate, hop, options), ())
     names = domains(data).tolist()
     if len(names) < 2:
         raise DataError(

@@ -174,6 +174,7 @@ def _measure(
             "false alarms": guess[healthy] != normal,
             "alarm or unknown": ((guess != normal) | unknown)[healthy],
             "faults called healthy": guess[~healthy] == normal,
+            "faults not flagged": ((guess == normal) & ~unknown)[~healthy],
         },
     }.get(situation, {})
     return {

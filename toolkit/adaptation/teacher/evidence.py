@@ -50,13 +50,20 @@ class Evidence:
         return cls(float(cohesion), space.classes[found], gaps, mixing, len(space.classes))
 
     @property
-    def strength(self) -> float:
-        """Good labels cut few windows off from their neighbours, and name distinct classes.
-
-        A class counts as far as it is distinct from every larger one.
-        """
+    def separations(self) -> Floats:
+        """Each class's gap to the nearest larger one. The largest class's is infinite."""
         larger = np.tri(len(self.found), k=-1, dtype=bool)
-        distinct = (self.gaps.min(axis=1, initial=np.inf, where=larger) / _DISTINCT).clip(0, 1)
+        nearest: Floats = self.gaps.min(axis=1, initial=np.inf, where=larger)
+        return nearest
+
+    @property
+    def widest_gap(self) -> float:
+        return float(self.gaps.max(initial=0, where=np.isfinite(self.gaps)))
+
+    @property
+    def strength(self) -> float:
+        """Good labels cut few windows off from their neighbours, and name distinct classes."""
+        distinct = (self.separations / _DISTINCT).clip(0, 1)
         return self.cohesion + _CLASSES_WORTH * float(distinct.sum()) / self.classes
 
 

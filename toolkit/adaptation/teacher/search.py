@@ -31,6 +31,8 @@ _GAIN_WORTH = 0.12
 _CAREFUL_MARGIN = 0.05
 # With no rehearsal, rounds are careful if the source's classes are usually less far `apart`.
 _OVERLAPPING = 0.28
+# Overruling the source model on this share of the windows needs groups of this cohesion.
+_MUCH, _TIGHT = 1 / 3, 0.86
 _FOLDS = 3
 
 
@@ -96,11 +98,12 @@ class Teacher:
     def teach(self, boldness: Boldness | None, known: Indices | None = None) -> Labelling:
         """`known` has the owner's label for each window, or UNLABELED."""
         if known is None or (known == UNLABELED).all():
-            if boldness != Boldness.TURNS_ONLY:
-                return max(self._unaided, key=lambda it: self.score(it, boldness))
-            mounting = self.teach(Boldness.CAREFUL).mounting
-            labels = self._source.classes[self._spaces[mounting].opinion.argmax(axis=1)]
-            return self._labelling(labels, mounting, None)
+            best = max(self._unaided, key=lambda it: self.score(it, boldness))
+            seen = self._source.classes[self._spaces[best.mounting].opinion.argmax(axis=1)]
+            loose = best.evidence.cohesion < _TIGHT and np.mean(best.labels != seen) > _MUCH
+            if loose or boldness == Boldness.TURNS_ONLY:
+                return self._labelling(seen, best.mounting, None)
+            return best
         vouched = known != UNLABELED
         best = max(
             self._unaided,
