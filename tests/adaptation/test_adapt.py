@@ -68,6 +68,9 @@ def test_a_few_labels_fix_two_swapped_classes(tmp_path, watch_model, other_wrist
     few = field.take(np.concatenate([np.flatnonzero(field.y == it)[::4][:5] for it in (0, 1)]))
     assert adapt(watch_model, unlabeled(field), tmp_path / "new", labels=few).promoted
     assert f1(tmp_path / "new", test) > 0.9
+    again = adapt(tmp_path / "new", unlabeled(field), tmp_path / "again", labels=few, seed=1)
+    assert not again.promoted
+    assert "already learned your 10 labelled windows" in again.reason
 
 
 def test_an_intermediate_domain_is_used(tmp_path, watch_model, other_wrist):

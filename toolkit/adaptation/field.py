@@ -60,10 +60,11 @@ def round_windows(field: Field, profile: SourceProfile) -> tuple[Windows, Indice
     joined = Windows(np.concatenate([windows.x, others.windows.x]), windows.signal)
     if windows.t is not None:
         # Their clock may be another, so they have no neighbours in time.
-        ends = {"t": np.nan, "recording": -1, "domain": ""}
-        for name, end in ends.items():
-            if (column := getattr(windows, name)) is not None:
-                joined = replace(joined, **{name: np.append(column, np.full(len(others), end))})
+        t, recording, domain = (
+            None if column is None else np.append(column, np.full(len(others), end))
+            for column, end in ((windows.t, np.nan), (windows.recording, -1), (windows.domain, ""))
+        )
+        joined = replace(joined, t=t, recording=recording, domain=domain)
     return joined, np.concatenate([known, others.y])
 
 

@@ -31,6 +31,7 @@ _TESTABLE, _OVER_CHANCE = 12, 0.08
 _MIN_GAIN, _MIN_FURTHER_GAIN = 0.01, 0.04
 # A source model that calls more of the data unknown gains by meeting it, even if its labels hold.
 _MIN_RECOGNISED = 0.75
+_MIN_NEW = 0.1
 _MIN_FIDELITY = 0.6
 # The share of its recall that a class keeps, if the data lacks it.
 _KEPT = 0.7
@@ -48,6 +49,15 @@ def too_little(usable: int, faulty: int, labelled: int, classes: int) -> None:
         raise RefusedError(
             f"Too little data: {usable} usable windows{unsound}. "
             f"A round needs {needed_windows(classes)}, or {MIN_LABELS} with labels."
+        )
+
+
+def nothing_new(new: int, windows: int, labelled: int) -> None:
+    """For a round whose labels, if it has any, the current model has learned."""
+    if new < _MIN_NEW * windows:
+        what = f"your {labelled} labelled windows, and " * bool(labelled)
+        raise RefusedError(
+            f"The current model has already learned {what}{windows - new} of the {windows} windows."
         )
 
 

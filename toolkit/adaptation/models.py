@@ -100,7 +100,7 @@ def adapt(
     nothing = Windows(run.source.windows.x[:0], run.signal)
     windows = as_windows(target, run.signal, options=options) if target else nothing
     labelled = None if labels is None else as_labeled(labels, run.signal, options=options)
-    for data in filter(None, (windows, labelled and labelled.windows)):
+    for data in filter(None, (windows, labelled.windows if labelled else None)):
         check_plausible(data, manifest.profile)
     if known is not None:
         labelled = LabeledWindows(windows, np.zeros(len(windows), np.int64), (known,))

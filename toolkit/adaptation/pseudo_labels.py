@@ -119,7 +119,7 @@ def _check_owners(source: Source, data: RoundData, teacher: Teacher) -> tuple[st
         return ()
     hidden = teacher.cross_validate(source.boldness, data.known)[data.vouched]
     gate.scattered_labels(given, hidden)
-    right = np.count_nonzero(hidden == given)
+    right = int(np.sum(hidden == given))
     gate.against_labels(right, data.right, len(given))
     return (
         f"With each hidden in turn, the round gets {right} of your {len(given)} labelled windows "

@@ -31,7 +31,8 @@ from edgeda.toolkit.verdict import ClassChange, Verdict
 
 _REPLAYED = 4096
 _REMEMBERED = 512
-_LEARNED_LABELS = "learned_labels"
+# The digests of what the last promoted round learned, among the run's arrays.
+_LEARNED = "learned"
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,15 @@ def run_round(
     source = _source(job, origin, field, rehearsal)
     windows, known = round_windows(field, source.profile)
     present = current(windows.x).argmax(axis=1) if windows else known
-    vouched = known != UNLABELED
-    marks = digests(windows.x[vouched]) + known[vouched].astype(np.uint64)
-    fresh = not np.isin(marks, job.arrays.get(_LEARNED_LABELS, marks[:0])).all()
+    marks = digests(windows.x) + (known - UNLABELED).astype(np.uint64)
+    new = ~np.isin(marks, job.arrays.get(_LEARNED, marks[:0]))
+    fresh = bool(new[known != UNLABELED].any())
     data = RoundData(windows, present, known, fresh, field.recognised, field.earlier is not None)
     try:
-        faulty = np.count_nonzero(window_faults(field.target.x, source.profile))
-        gate.too_little(len(windows), faulty, len(marks), len(source.statistics.classes))
+        faulty = int(np.count_nonzero(window_faults(field.target.x, source.profile)))
+        gate.too_little(len(windows), faulty, len(data.vouched), len(source.statistics.classes))
+        if gated and not fresh and method is None:
+            gate.nothing_new(int(new.sum()), len(windows), len(data.vouched))
         pseudo = prepare(source, data, field.via, gated)
         taught = LabeledWindows(windows, pseudo.labels, job.source.classes)
         taught = taught.take(np.flatnonzero(pseudo.labels != UNLABELED))
@@ -90,7 +93,7 @@ def run_round(
     verdict = _verdict(reason, data, learned, job.source.classes)
     evidence = (*pseudo.evidence, rehearsal.account)
     verdict = amend(verdict, promoted=True, evidence=evidence, checked=gated)
-    arrays: Arrays = {**job.arrays, **source.statistics.arrays(), _LEARNED_LABELS: marks}
+    arrays: Arrays = {**job.arrays, **source.statistics.arrays(), _LEARNED: marks}
     arrays = with_unnamed(arrays, windows, pseudo.labels, pseudo.guarded)
     return RoundResult(verdict, replace(fitted, before=origin, arrays=arrays), taught.windows)
 
@@ -156,7 +159,7 @@ def _check_labels(
     rows = pseudo.labels != UNLABELED
     gate.collapsed(taught.y, learned[rows])
     gate.invents(taught, learned[rows], data.present[rows])
-    gate.against_labels(np.count_nonzero(learned == data.known), data.right, len(data.vouched))
+    gate.against_labels(int(np.sum(learned == data.known)), data.right, len(data.vouched))
 
 
 def _check_memory(

@@ -83,7 +83,8 @@ class Teacher:
     def distances(self) -> Floats:
         """Squared, between all windows, where two of one source class are usually 1 apart."""
         space = self._spaces[UNTURNED]
-        return squared_distances(space.points, space.points) / (2 * space.scatter.trace() + 1e-6)
+        width = np.float32(2 * space.scatter.trace() + 1e-6)
+        return squared_distances(space.points, space.points) / width
 
     def score(self, labelling: Labelling, boldness: Boldness | None) -> float:
         """Its evidence, less what it asks one to believe. With no boldness, the source decides."""

@@ -59,11 +59,11 @@ class SourceStatistics:
         members = one_hot(np.searchsorted(classes, source.y), len(classes))
         centres = means(members, points)
         spread = points - members @ centres
-        modes = (np.empty(0, np.float32),) * 2
+        modes = [np.empty(0, np.float32)] * 2
         if kind == "motion":
             free, directions = free_points(views, points), describe.directions(x)
             found = [find_modes(free[it], directions[it]) for it in members.T > 0]
-            modes = tuple(np.concatenate([it[part] for it in found]) for part in (0, 1))
+            modes = [np.concatenate([it[part] for it in found]) for part in (0, 1)]
         scatter = spread.T @ spread / len(x)
         variances = means(members, np.square(spread).sum(axis=1)) + 1e-9
         breadths = variances / np.median(variances)

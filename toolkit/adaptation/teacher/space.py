@@ -58,6 +58,7 @@ class Space:
         rarity = 1 / np.exp(-squared_distances(points, points) / width).sum(axis=1).clip(min=1)
         means = source.means @ axes
         whitened = np.linalg.solve(np.linalg.cholesky(shrunk(scatter)), means.T).T
+        apart: Floats = squared_distances(whitened, whitened) / np.float32(len(scatter))
         opinion = opinion[:, source.classes] + 1e-6
         return cls(
             points,
@@ -70,7 +71,7 @@ class Space:
             neighbour_means(values * column_scale(views, 0.5)),
             pairs,
             rarity / rarity.sum(),
-            squared_distances(whitened, whitened) / len(scatter),
+            apart,
         )
 
 
