@@ -11,6 +11,7 @@ from edgeda.core.outputs import check_free, staged
 from edgeda.export import export_model
 from edgeda.export.c import add_sensor_weights
 from edgeda.runtime.conditioning import profile_source
+from edgeda.runtime.health.pattern import UNNAMED_PREFIX, Pattern
 from edgeda.runtime.model_folder.manifest import (
     MANIFEST,
     RUN_FOLDER,
@@ -96,6 +97,7 @@ def export_run(
                 normal=normal,
                 kind=run.kind,
                 healthy=run.healthy,
+                unnamed=Pattern.from_arrays(run.arrays, UNNAMED_PREFIX),
                 profile=run.profile or profile_source(run.labelled.windows.x, run.signal),
                 lineage=lineage,
             )
