@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from edgeda.core.errors import ModelError, UsageError
 from edgeda.core.outputs import check_free, staged
@@ -91,7 +90,7 @@ def export_run(
             manifest = export_model(
                 run.network,
                 folder,
-                _still_known(run),
+                _known(run),
                 run.target,
                 method=run.method,
                 normal=normal,
@@ -109,17 +108,16 @@ def export_run(
     return manifest
 
 
-def _still_known(run: Run) -> LabeledWindows:
-    """The source windows that novelty and int8 ranges are fitted on.
+def _known(run: Run) -> LabeledWindows:
+    """The windows that novelty and int8 ranges are fitted on, besides the target.
 
-    A network that is normalised for the target misplaces much of the source. Fitted on those
-    windows too, its classes would grow so wide that nothing was ever unknown.
+    A network that is normalised for the target misplaces the source, which would then distort what
+    counts as unknown. So only the target counts, with that network's own labels.
     """
-    source = run.labelled
-    if not run.spec.calibrated:
-        return source
-    right = run.network.predict(source.windows.x)[0].argmax(axis=1) == source.y
-    return source.take(np.flatnonzero(right)) or source
+    if not run.spec.calibrated or run.target is None:
+        return run.labelled
+    guesses = run.network.predict(run.target.x)[0].argmax(axis=1)
+    return LabeledWindows(run.target, guesses, run.classes)
 
 
 def load_run(folder: Path) -> tuple[Run, Manifest | None]:

@@ -7,7 +7,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from edgeda.runtime.model import Model
 from edgeda.runtime.windows import LabeledWindows, Windows
+from edgeda.toolkit.exporting import export_run
 from edgeda.toolkit.losses import alignment, contrastive
 from edgeda.toolkit.methods import routes
 from edgeda.toolkit.methods.darsd import Darsd, partition
@@ -141,3 +143,11 @@ def test_step_by_step_keeps_the_encoder_and_learns_its_own_guesses(monkeypatch):
     assert torch.equal(second.source, torch.tensor(middle.windows.x))
     assert torch.equal(second.labels, guesses.argmax(dim=1))
     assert torch.allclose(trust, (guesses.amax(dim=1) + 0.25).clamp(max=1))
+
+
+def test_a_model_normalised_for_its_target_does_not_call_it_unknown(tmp_path):
+    source, target = labeled_windows(20), labeled_windows(100, seed=1, gain=30).windows
+    run = train(source, target, method="coral:paper,steps=40,batch=12")
+    export_run(run, tmp_path / "model", with_run=False)
+    model, later = Model.load(tmp_path / "model"), labeled_windows(20, seed=2, gain=30).windows
+    assert (model.novelty(model.run(later.x).embedding) <= 1).mean() > 0.9
