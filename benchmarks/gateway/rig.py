@@ -175,7 +175,6 @@ def running(load, ours, *flags):
         broker = stack.enter_context(LocalBroker(folder, embedded=False))
         topics = ["edgeda/+/prediction", "edgeda/gateway/+/status"]
         client = stack.enter_context(closing(MqttClient(Broker.from_url(broker.url), topics)))
-        client.connect()
         board = stack.enter_context(closing(VirtualPort(folder / "port"))) if load.serial else None
         if ours:
             command = [*EDGEDA, "serve", made / "model", "--mqtt", "--broker", broker.url, *flags]
@@ -186,6 +185,7 @@ def running(load, ours, *flags):
             command = [sys.executable, Path(__file__).with_name("plain.py"), made / "peer.onnx"]
             command += [broker.port, load.signal.rate, *(["--serial", board.link] if board else [])]
             command += ["--copies", load.devices if load.own_models else 1, *flags]
+        client.connect()
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), cwd=folder, stderr=subprocess.DEVNULL)
         stack.callback(process.wait)

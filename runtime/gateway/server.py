@@ -45,7 +45,7 @@ TICK_SECONDS = 0.5
 # An idle gateway answers at once. A busy one rests between reads, so that messages share a batch:
 # waking with cold caches costs ten times what a window does. It rests until about GATHERED have
 # come, which is under the 20 that Mosquitto sends unacknowledged. A few devices cost little anyway.
-SHORTEST_CYCLE, LONGEST_CYCLE = 0.004, 0.06
+SHORTEST_CYCLE, LONGEST_CYCLE = 0.004, 0.045
 GATHERED, FULL_READ, FEW_DEVICES = 12, 16, 16
 # How long a broker may take to send more, once its messages are acknowledged.
 REFILL_SECONDS = 0.002
