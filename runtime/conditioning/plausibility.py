@@ -122,7 +122,9 @@ def _gravity_mismatch(in_g: Floats, signal: Signal, profile: SourceProfile) -> D
     known = "g" if gravity == 1 else "m/s^2" if gravity == STANDARD_GRAVITY else "mg"
     gyro_means = in_g[:, gyro].mean(axis=2) * gravity
     pull = np.linalg.norm(in_g[:, acc].mean(axis=2), axis=1)
-    if gyro and np.median(pull) < 0.5 and gravity_unit(gyro_means) == known:
+    misplaced = gyro and np.median(pull) < 0.5 and gravity_unit(gyro_means) == known
+    # Rolling at 1 rad/s averages gravity away too, but each sample still feels it.
+    if misplaced and _far_from_1_g(in_g[:, gyro]) < _far_from_1_g(in_g[:, acc]):
         return DataError(
             "Gravity shows in the gyroscope's channels, so the channels are in another order.",
             f"The model takes {', '.join(signal.channels)}. Name yours with --channels, or "
@@ -147,6 +149,10 @@ def _gravity_mismatch(in_g: Floats, signal: Signal, profile: SourceProfile) -> D
         f"{known}: the values are in another unit or raw counts, or a column is no axis.",
         f"Scale them to {known}, and check the channels.",
     )
+
+
+def _far_from_1_g(in_g: Floats) -> float:
+    return float(np.median(np.abs(np.log(np.linalg.norm(in_g, axis=1) + 1e-6))))
 
 
 def _unit_by_gravity(acc: Floats) -> str | None:

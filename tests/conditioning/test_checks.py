@@ -134,3 +134,13 @@ def test_a_sensor_at_rest_that_is_nudged_once_is_not_clipped():
     steps = np.random.default_rng(0).choice([0, 1, 2], (50, 3, 64), p=[0.3, 0.4, 0.3])
     steps[:, :, 20:24] += [30, 90, 60, 20]
     assert not window_faults((0.5 + steps / 256).astype(np.float32)).any()
+
+
+def test_a_roll_at_one_radian_a_second_is_no_change_of_order():
+    angle = np.arange(SIX.window) / SIX.rate * 2.2
+    acc = np.stack([0 * angle, np.sin(angle), np.cos(angle)])
+    gyro = np.stack(
+        [1 + 1.5 * np.sin(4 * np.pi * np.arange(SIX.window) / SIX.window), *0 * acc[1:]]
+    )
+    x = np.concatenate([acc, gyro])[None].astype(np.float32)
+    assert find_mismatch(x, SIX, profile_source(X, SIX)) is None
