@@ -50,7 +50,6 @@ def alarmed(model, healthy, x):
     span, standing = signal.window / signal.rate, []
     for number, window in enumerate([*healthy, *x]):
         if number == len(healthy):
-            assessor.health.end()
             guesses = edgeda.predict(model, edgeda.Windows(healthy, signal)).labels
             assessor.set_healthy([(-math.inf, (number - 0.5) * span)], (), guesses)
         assessor.feed(Cut(window[None], [number * span]), model, numbered=False)

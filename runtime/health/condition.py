@@ -40,7 +40,9 @@ class Condition:
             self._recent.clear()
         elif before.level != "none" or _sustained(np.array(scores)) > 1:
             reading = self._examine(reading, before)
-        clears = vouched and reading.level == "none" and found.state != NEW_STATE
+        # A burst may be one knock. A whole second of a stream is enough to hear the classifier.
+        doubtful = found.state == NEW_STATE or (score > 1 and not (healthy or summary["burst"]))
+        clears = vouched and reading.level == "none" and not doubtful
         return msgspec.structs.replace(reading, score=score, clears=clears)
 
     def _examine(self, reading: Reading, before: Reading) -> Reading:

@@ -148,6 +148,7 @@ def test_an_imbalance_that_quietens_a_fan_warns():
     readings = health.push(x, list(range(len(x))))
     assert set(levels(readings[:500])) == {"none"}
     assert set(levels(readings[502:])) == {"warning"}
+    assert (readings[499].clears, readings[500].clears) == (True, False)
     assert "changed shape" in readings[-1].cause
     assert health.push(fan(10, seed=1), list(range(510, 520)))[-1].level == "none"
 
