@@ -8,7 +8,7 @@ from edgeda.core.channels import triads
 from edgeda.core.kinds import Kind
 from edgeda.core.signal import Signal
 
-_TILT = 0.4  # radians
+TILT = 0.4  # radians
 _PACE = 0.12
 _SHIFT = 0.08
 _GAIN = 0.12
@@ -40,10 +40,10 @@ class Turn(nn.Module):
 
 
 class Augment(nn.Module):
-    def __init__(self, signal: Signal, kind: Kind) -> None:
+    def __init__(self, signal: Signal, kind: Kind, tilt: float = TILT) -> None:
         super().__init__()
         self.kind = kind
-        self.turn = Turn(signal, _TILT)
+        self.turn = Turn(signal, tilt)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.kind == "vibration":

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from edgeda.core.kinds import Kind
 from edgeda.runtime.windows import LabeledWindows
-from edgeda.toolkit.methods.augment import Augment
+from edgeda.toolkit.methods.augment import TILT, Augment
 from edgeda.toolkit.methods.job import TrainingJob
 from edgeda.toolkit.networks import Network
 from edgeda.toolkit.networks.basis import Basis
@@ -28,14 +28,16 @@ SOURCE_STEPS = 200
 _EVENING = (0.7, 0)
 # A rare class's labels are the teacher's least sure, and it should stay rare.
 _REFINING_EVENING = (0.5, 10)
+# One wearer's sensor moves little, and a small angle may be all that tells sitting from standing.
+_REFINING_TILT = 0.12
 # From no change to this share of the labels, steps grow and the old weights' share falls to none.
 _WHOLE_CHANGE, _REFINING_STEPS, _OLD_WEIGHTS = 0.25, (60, 360), 0.45
 
 
 class Student(Method):
-    def __init__(self, network: Network, kind: Kind, chances: Tensor) -> None:
+    def __init__(self, network: Network, kind: Kind, chances: Tensor, tilt: float) -> None:
         super().__init__(network)
-        self.augment = Augment(network.spec.signal, kind)
+        self.augment = Augment(network.spec.signal, kind, tilt)
         self.chances = chances
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -65,7 +67,7 @@ def study(
     """
     size = sum(len(data) for data, _ in parts)
     steps = int(min(max(_STEPS_BY_ROOT * size**0.5, fewest), _MOST_STEPS))
-    return _fit(job, network, kind, parts, Schedule(steps, _BATCH, _LEARNING_RATE), _EVENING)
+    return _fit(job, network, kind, parts, Schedule(steps, _BATCH, _LEARNING_RATE), _EVENING, TILT)
 
 
 def refine(
@@ -84,7 +86,8 @@ def refine(
     before = copy.deepcopy(network.state_dict())
     steps = round(np.interp(depth, (0, 1), _REFINING_STEPS))
     rate = _LEARNING_RATE * (1 + depth) / 2
-    history = _fit(job, network, kind, parts, Schedule(steps, _BATCH, rate), _REFINING_EVENING)
+    schedule = Schedule(steps, _BATCH, rate)
+    history = _fit(job, network, kind, parts, schedule, _REFINING_EVENING, _REFINING_TILT)
     for name, weights in network.state_dict().items():
         if weights.is_floating_point():
             weights.lerp_(before[name], _OLD_WEIGHTS * (1 - depth))
@@ -100,6 +103,7 @@ def _fit(
     parts: Sequence[tuple[LabeledWindows, float]],
     schedule: Schedule,
     evening: tuple[float, int],
+    tilt: float,
 ) -> History:
     x = torch.cat([torch.as_tensor(data.windows.x, dtype=torch.float32) for data, _ in parts])
     labels = [torch.as_tensor(data.y, dtype=torch.int64) for data, _ in parts]
@@ -107,4 +111,4 @@ def _fit(
     evened = [(y.bincount()[y] + few).double() ** -power for y in labels]
     chances = torch.cat([w * share / w.sum() for w, (_, share) in zip(evened, parts, strict=True)])
     domains = Domains(x.to(job.device), torch.cat(labels).to(job.device))
-    return job.fit(Student(network, kind, chances), domains, schedule)
+    return job.fit(Student(network, kind, chances, tilt), domains, schedule)
