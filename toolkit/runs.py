@@ -143,7 +143,7 @@ class Run:
             if self.healthy is not None:
                 (new / _HEALTHY).write_bytes(self.healthy.pack())
             if self.arrays:
-                np.savez_compressed(new / _ARRAYS, **self.arrays)
+                np.savez_compressed(new / _ARRAYS, **self.arrays)  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, folder: Path | str, encoder: nn.Module | None = None) -> Self:

@@ -84,7 +84,7 @@ def _among_neighbours(x: Floats, labels: Indices, rng: np.random.Generator) -> F
     """For each row, a draw from a Gaussian fitted to the nearest rows of its class."""
     spread = x.std(axis=(0, 2), keepdims=True) + 1e-3 * np.abs(x).mean(axis=(0, 2), keepdims=True)
     scaled = (x / np.where(spread > 0, spread, 1)).reshape(len(x), -1)
-    drawn = _LEAST_NOISE * spread * rng.standard_normal(x.shape, np.float32)
+    drawn: Floats = _LEAST_NOISE * spread * rng.standard_normal(x.shape, np.float32)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         count = min(_NEIGHBOURS, len(rows))
@@ -109,7 +109,8 @@ def _best_draws(x: Floats, levels: Floats, embed: Embed, rng: np.random.Generato
         draws.append(made + levels)
         distance = np.linalg.norm(embed(draws[-1]) - wanted, axis=1)
         costs.append(np.where(alike < MOST_ALIKE, -1 / (1 + distance), alike))
-    return np.stack(draws)[np.argmin(costs, axis=0), np.arange(len(x))]
+    best: Floats = np.stack(draws)[np.argmin(costs, axis=0), np.arange(len(x))]
+    return best
 
 
 def _random_waves(

@@ -5,6 +5,7 @@ docs/papers.md lists each place where this reads the paper in its own way, and w
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import torch
@@ -61,7 +62,7 @@ def first_basis(features: Tensor, labels: Tensor, size: int) -> Basis:
     From a random basis the first pseudo-labels would be random too, and training would keep them.
     """
     basis = Basis(features.shape[1], size)
-    means = _class_means(features, labels, int(labels.max()) + 1)[labels.unique()]
+    means = _class_means(features, labels, int(labels.max()) + 1)[labels.bincount() > 0]
     directions = (means - means.mean(dim=0))[:size].T
     # Centred means lack one dimension, which the noise supplies.
     left, _, right = torch.linalg.svd(directions + 0.01 * torch.randn_like(directions), False)
@@ -136,7 +137,7 @@ class Darsd(Method):
         return [self.chances, *[None] * len(domains.unlabeled)]
 
     def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": self.network.parameters()},
             {"params": self.critic.parameters(), "lr": _CRITIC_RATE * learning_rate},
         ]

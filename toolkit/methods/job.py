@@ -86,7 +86,7 @@ class TrainingJob:
 
     def schedule(self, learning_rate: float) -> Schedule:
         """How long a named method adapts: longer for more windows, and the papers' 50 epochs."""
-        most = max(map(len, (self.source, *self.unlabeled)))
+        most = max([len(self.source), *map(len, self.unlabeled)])
         steps = _STEPS_BY_ROOT * most**0.5
         if self.recipe.paper:
             steps = max(_PAPER_EPOCHS * most / Schedule.batch, Schedule.steps)

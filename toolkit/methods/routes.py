@@ -11,7 +11,7 @@ from edgeda.toolkit.losses import alignment
 from edgeda.toolkit.methods.job import Fitted, TrainingJob
 from edgeda.toolkit.methods.source_only import augmentation, new_network, starting_point
 from edgeda.toolkit.networks import Network
-from edgeda.toolkit.networks.heads import new_head
+from edgeda.toolkit.networks.heads import Head, new_head
 from edgeda.toolkit.recipes import Alignment
 from edgeda.toolkit.trainer import Batch, Domains, Method, Schedule, rise_and_fall
 
@@ -32,7 +32,7 @@ class Aligned(Method):
         super().__init__(network)
         self.loss, self.trust, self.augment = job.recipe.align, trust, augmentation(job)
         self.paper = job.recipe.paper
-        head = "deep" if network.spec.head == "deep" else "wide"
+        head: Head = "deep" if network.spec.head == "deep" else "wide"
         self.critics = nn.ModuleList(
             new_head(head, _embedding_width(network), 1)
             for _ in range(links if self.loss == "dann" else 0)
