@@ -14,6 +14,7 @@ from edgeda.runtime.windows import LabeledWindows, Windows
 from edgeda.toolkit.adaptation.models import adapt
 from edgeda.toolkit.datasets import rotated_moons
 from edgeda.toolkit.exporting import export_run, load_run
+from edgeda.toolkit.report.training import save_with_report
 from edgeda.toolkit.stand_ins import stand_ins
 from edgeda.toolkit.training import train
 from support.signals import SIGNAL
@@ -85,6 +86,21 @@ def test_recordings_stay_on_request_through_rounds_but_not_through_an_export(run
     assert holds_a_sample(tmp_path / "adapted", LATER.x)
     export_run(tmp_path / "adapted", tmp_path / "given")
     assert_no_recording(tmp_path / "given")
+
+
+def test_the_default_method_leaves_no_sample_and_no_name_in_a_model(tmp_path):
+    people = np.repeat([f"Wearer {letter}" for letter in "ABC"], 30)
+    source = replace(SOURCE, windows=replace(SOURCE.windows, domain=people))
+    save_with_report(train(source, method="auto:steps=5,batch=8"), tmp_path / "run", False, "lab")
+    export_run(tmp_path / "run", tmp_path / "model")
+    assert not holds_a_sample(tmp_path / "model", RECORDED)
+    for path in (tmp_path / "model").rglob("*.*"):
+        if path.suffix == ".npz":
+            with np.load(path) as arrays:
+                assert "Wearer" not in str(
+                    [it.tolist() for it in arrays.values() if it.dtype.kind == "U"]
+                )
+        assert b"Wearer" not in path.read_bytes()
 
 
 def test_stand_ins_teach_what_the_recordings_do(run, tmp_path):
