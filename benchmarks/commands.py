@@ -33,6 +33,8 @@ ON_FILES = {
     "export run --out model": "export_run(load_run(Path('run'))[0], 'model')",
     "predict model {csv} --json": "predict('model', csv).labels",
     "evaluate model {csv}": "evaluate('model', csv)",
+    "backtest {csv} --healthy-until 20%": "backtest(csv, healthy_until='20%')",
+    "export run --out again --c c": "",
     "adapt model --target {csv} --out new": "adapt('model', load_windows(csv), 'new')",
     "bench set --method auto --seeds 1": "run_trial(plan([Path('set')], ['auto'], 1)[0])",
     "replay {csv} --speed 0 --broker {url}": (
@@ -45,6 +47,8 @@ ON_A_GATEWAY = {
     "buffer export --device one --out b.npz": "export_buffer(STATE, 'one', Path('b.npz'))",
     "history export --out h.csv": "export_history(STATE, Path('h.csv'))",
     "history export --out h.parquet": "export_history(STATE, Path('h.parquet'))",
+    "history summary": "summarise_history(STATE)",
+    "alarms list": "Control(STATE).alarms()",
     "label {label} --device one --all": "Control(STATE).label('one', label)",
     "models list": "Control(STATE).list_versions()",
     "models install model --device one": "Control(STATE).install('model', 'one')",
@@ -60,7 +64,7 @@ ON_A_GATEWAY = {
 MODULES = """
     firmware_bridge.transports.serial firmware_bridge.transports.mqtt runtime.remote.keys
     runtime.data runtime.data.summary runtime.prediction runtime.streaming.replay
-    runtime.streaming.recorder
+    runtime.streaming.recorder runtime.gateway.store.summary toolkit.backtest.history
     runtime.gateway.server runtime.gateway.status
     runtime.gateway.store.buffer runtime.gateway.store.exports
     project toolkit.bench.trials toolkit.training toolkit.exporting

@@ -4,6 +4,10 @@ import pytest
 
 import edgeda
 
+CONTRACT = """
+    train export_run evaluate predict adapt validate backtest load_labeled load_windows
+    Model Gateway Signal Windows LabeledWindows EdgedaError __version__
+"""
 FUNCTIONS = [name for name in edgeda.__all__ if name.islower() and name[0] != "_"]
 
 
@@ -16,8 +20,6 @@ def test_a_function_documents_its_parameters_its_result_and_an_example(name):
 
 
 def test_every_name_of_the_contract_is_there():
-    contract = """train export_run evaluate predict adapt validate backtest load_labeled load_windows
-    Model Gateway Signal Windows LabeledWindows EdgedaError __version__"""
-    assert all(getattr(edgeda, name) for name in contract.split())
-    assert set(contract.split()) <= set(edgeda.__all__) <= set(dir(edgeda))
+    assert all(getattr(edgeda, name) for name in CONTRACT.split())
+    assert set(CONTRACT.split()) <= set(edgeda.__all__) <= set(dir(edgeda))
     assert not hasattr(edgeda, "trian")
