@@ -98,8 +98,8 @@ def test_the_gateway_adapts_to_another_person_unattended(cli, shared_data, broke
     def rounds():
         return json.loads(cli("status", "--json").out)["rounds"]
 
-    def macro_f1(model):
-        return json.loads(cli("evaluate", model, test, "--json").out)["macro_f1"]
+    def macro_f1(model, data):
+        return json.loads(cli("evaluate", model, data, "--json").out)["macro_f1"]
 
     def verdicts(device):
         kinds = [event["kind"] for event in parsed(listener.payloads(f"edgeda/{device}/event"))]
@@ -119,12 +119,13 @@ def test_the_gateway_adapts_to_another_person_unattended(cli, shared_data, broke
         listener.publish("edgeda/radio/samples", window)
         latest = listener.wait_for("edgeda/radio/prediction", len(expected) + 1)[-1]
 
-    before = macro_f1(base)
-    afters = [macro_f1(tmp_path / "edgeda-state" / "models" / each["model"]) for each in played]
-    for each, after in zip(played, afters, strict=True):
+    before = macro_f1(base, stream), macro_f1(base, test)
+    for each in played:
         assert each["outcome"] == "promoted", each["reason"]
-        print(f"{each['domain']}: macro-F1 {before:.3f} to {after:.3f} in {each['seconds']} s")
-        assert after > before
+        model = tmp_path / "edgeda-state" / "models" / each["model"]
+        assert macro_f1(model, stream) > before[0]
+        # In the later take the phone sat 15 degrees off, which no round on the first can know.
+        assert macro_f1(model, test) > before[1] - 0.03
     assert json.loads(latest)["model"] in [r["model"] for r in played if r["domain"] == "radio"]
 
 

@@ -114,7 +114,7 @@ def nothing_to_gain(labels: Indices, present: Indices, adapted: bool, recognised
     if not adapted and recognised < _MIN_RECOGNISED:
         return
     if np.mean(labels != present) < (_MIN_FURTHER_GAIN if adapted else _MIN_GAIN):
-        raise RefusedError("Nothing to gain: the current model already labels this data alike.")
+        raise RefusedError("Nothing to gain: the data gives no good reason for other labels.")
 
 
 def no_better(evidence: Evidence, present: Evidence) -> None:

@@ -63,7 +63,7 @@ def label(space: Space, guess: Guess, known: Indices) -> Indices:
     vouched = given.any(axis=1)
 
     def decide(scores: Floats) -> Floats:
-        scores = scores + np.float32(guess.model) * np.log(space.opinion)
+        scores = (scores + guess.model * np.log(space.opinion)).astype(np.float32)
         best = scores[vouched].max(axis=1, keepdims=True)
         scores[vouched] = best + _VOUCHED * _SHARPNESS * (given[vouched] - 1)
         scores = _evened(_spread(space, scores, guess.spreading), weights, shares, guess.evening)
