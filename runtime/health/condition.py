@@ -88,7 +88,7 @@ def _continued(reading: Reading, before: Reading, **changes: object) -> Reading:
 def _sustained(values: Floats) -> Floats:
     """What each column has reached for a whole run, or in most of the recent rows."""
     if len(values) < thresholds.RUN:
-        return np.zeros_like(values[0])
+        return np.zeros(values.shape[1:], np.float32)
     held: Floats = values[-thresholds.RUN :].min(axis=0)
     most = thresholds.RECENT // 2 + 1
     if len(values) >= most:

@@ -136,7 +136,7 @@ class Analyser:
     def summary(self, sums: Sums, t: float, rpm: float | None, burst: bool) -> NDArray[np.void]:
         """One record, in an array of its own."""
         variance, fourth = sums.moments[:2] / sums.windows
-        banded = self._banded(sums.power / sums.windows, variance, fourth)
+        banded = self._banded(sums.power / np.float32(sums.windows), variance, fourth)
         envelope = 10 * np.log10(sums.envelope / sums.windows + _SILENCE)
         speed = np.nan if rpm is None else rpm
         return np.array([(t, speed, min(sums.windows, 9999), burst, *banded, envelope)], self.dtype)
