@@ -62,7 +62,8 @@ class Aligned(Method):
                     gap = alignment.coral(logits[near], logits[far])
                 case "dan":
                     gap = alignment.multi_kernel_mmd(features[near], features[far])
-                    gap = gap + alignment.multi_kernel_mmd(logits[near], logits[far])
+                    # At full weight from the start, it flattens a small network before that learns.
+                    gap = ramp * (gap + alignment.multi_kernel_mmd(logits[near], logits[far]))
                 case "jdot":
                     # Past the source there are no labels, so predictions are carried on.
                     shares = (
