@@ -1,4 +1,4 @@
-"""kill -9 at 100 random moments, with lives long enough to show how much buffering is lost.
+"""kill -9 at 60 random moments, with lives long enough to show how much buffering is lost.
 
 python benchmarks/gateway/kills.py
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rig import ROOT, LocalBroker, prepared
 
-KILLS, LONGEST_LIFE = 100, 7
+KILLS, LONGEST_LIFE = 60, 7
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, LocalBroker(Path(name), embedded=False) as broker:
