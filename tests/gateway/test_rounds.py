@@ -211,6 +211,20 @@ def test_the_owner_wins_over_a_round_in_progress(live, model, step):
             live.control.adapt_now("pump")
 
 
+def test_a_round_whose_model_is_pruned_under_it_has_not_failed(live, model):
+    live.runner.may_finish.clear()
+    live.start(keep_versions=1)
+    live.feed(Sensor("pump"), "normal", 10)
+    live.control.install(model, "pump")
+    live.control.adapt_now("pump")
+    until(lambda: live.runner.jobs)
+    for _ in range(2):
+        live.control.install(model, "pump")
+    assert not (live.state / "models" / "v2").exists()
+    live.runner.may_finish.set()
+    assert [each.outcome for each in live.rounds(2)] == ["refused", "promoted"]
+
+
 def test_without_the_train_extra_it_collects_and_says_how_to_adapt_elsewhere(live):
     live.runner.unavailable = lambda: "the 'train' extra is not installed"
     live.start(**EAGER)

@@ -148,7 +148,14 @@ class Rounds:
             return Decision(False, f"{earlier.name} has already learned from these labels.")
         limits = settings.round_timeout, settings.round_memory
         job = RoundJob(due.domain, model.folder, work, data.files, *limits, settings.method)
-        decision = self._runner.run(job, due.cancelled)
+        try:
+            decision = self._runner.run(job, due.cancelled)
+        except (EdgedaError, OSError):
+            # Enough newer versions push the round's own out, and its files go with it.
+            current = self._versions.read().current(due.domain)
+            if current and current.name != due.served.name and not due.cancelled.is_set():
+                raise OvertakenError("The model was replaced during the round.") from None
+            raise
         if not decision.promoted:
             return decision
         if Model.load(job.out).manifest.classes != model.manifest.classes:
