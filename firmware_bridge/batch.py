@@ -7,7 +7,7 @@ import msgspec
 from edgeda.firmware_bridge.samples import Samples
 
 if TYPE_CHECKING:
-    from edgeda.firmware_bridge.decoders.reports import Report, Request
+    from edgeda.firmware_bridge.decoders.reports import Report, WeightsRequest
 
 Reason = Literal["undecodable", "too large", "retained", "topic", "text"]
 
@@ -20,9 +20,9 @@ class Rejected(msgspec.Struct, frozen=True):
     detail: str
 
 
-class Batch(msgspec.Struct):
+class Arrivals(msgspec.Struct):
     """The lists are in order of arrival. A transport sets `device` on all its samples."""
 
     samples: list[Samples] = []
     rejected: list[Rejected] = []
-    reports: "list[Report | Request]" = []  # from sensors that classify by themselves
+    reports: "list[Report | WeightsRequest]" = []  # from sensors that classify by themselves

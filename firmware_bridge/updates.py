@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgeda.core.errors import UsageError
 from edgeda.core.signal import Floats
-from edgeda.firmware_bridge.decoders.reports import REQUEST_TAG_BYTES, Request
+from edgeda.firmware_bridge.decoders.reports import REQUEST_TAG_BYTES, WeightsRequest
 
 KEY_BYTES = 32
 VECTORS = 2
@@ -53,7 +53,7 @@ class UpdateKey:
         """The tag of `content`, whose first two bytes say what it is."""
         return hmac.digest(self.for_device(device), device.encode() + b"\0" + content, "sha256")
 
-    def vouches_for(self, device: str, request: Request) -> bool:
+    def vouches_for(self, device: str, request: WeightsRequest) -> bool:
         expected = self.sign(device, request.signed)[:REQUEST_TAG_BYTES]
         return hmac.compare_digest(expected, request.tag)
 

@@ -9,7 +9,7 @@ from edgeda.runtime.gateway.records import DeviceStatus, Event, Round, Status
 from edgeda.runtime.gateway.settings import spell_time
 
 if TYPE_CHECKING:
-    from edgeda.runtime.gateway.store.summary import Summary
+    from edgeda.runtime.gateway.store.summary import HistorySummary
 
 LATEST = 8
 
@@ -76,7 +76,7 @@ def alarms_text(alarms: Sequence[StandingAlarm]) -> str:
     return table(("device", "level", "since", "acknowledged", "cause"), rows) or "No alarm stands."
 
 
-def summary_text(summary: "Summary") -> str:
+def summary_text(summary: "HistorySummary") -> str:
     if not summary.rows:
         return "The history holds no such predictions."
     labels = sorted({label for row in summary.rows for label in row.minutes})

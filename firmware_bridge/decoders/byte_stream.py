@@ -3,7 +3,7 @@
 import re
 
 from edgeda.core.errors import DecodeError
-from edgeda.firmware_bridge.batch import Batch, Rejected
+from edgeda.firmware_bridge.batch import Arrivals, Rejected
 from edgeda.firmware_bridge.decoders.frame import MAGIC, decode_frame, unwrap
 from edgeda.firmware_bridge.decoders.limits import MAX_SERIAL_FRAME
 from edgeda.firmware_bridge.decoders.lines import Lines
@@ -28,8 +28,8 @@ class ByteStream:
         self._held = bytearray()
         self._is_text = False
 
-    def push(self, data: bytes) -> Batch:
-        batch = Batch()
+    def push(self, data: bytes) -> Arrivals:
+        batch = Arrivals()
         *ended, rest = data.split(b"\0")
         for piece in ended:
             self._extend(piece, batch)
@@ -37,7 +37,7 @@ class ByteStream:
         self._extend(rest, batch)
         return batch
 
-    def _extend(self, data: bytes, batch: Batch) -> None:
+    def _extend(self, data: bytes, batch: Arrivals) -> None:
         if self._is_text:
             self._lines.push(data, batch)
             return
@@ -50,12 +50,12 @@ class ByteStream:
             self._lines.skip_line()
             self._turn_to_text(MAX_SERIAL_FRAME, batch)
 
-    def _turn_to_text(self, start: int, batch: Batch) -> None:
+    def _turn_to_text(self, start: int, batch: Arrivals) -> None:
         self._is_text = True
         self._lines.push(bytes(self._held[start:]), batch)
         self._held.clear()
 
-    def _end_piece(self, batch: Batch) -> None:
+    def _end_piece(self, batch: Arrivals) -> None:
         held = bytes(self._held)
         self._held.clear()
         if len(held) < _START_SIZE:

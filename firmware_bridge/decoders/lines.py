@@ -3,7 +3,7 @@
 import re
 
 from edgeda.core.errors import DecodeError
-from edgeda.firmware_bridge.batch import Batch, Rejected
+from edgeda.firmware_bridge.batch import Arrivals, Rejected
 from edgeda.firmware_bridge.decoders.limits import MAX_LINE
 from edgeda.firmware_bridge.decoders.message import parse_message
 from edgeda.firmware_bridge.decoders.parts import Parts, are_parts, axes_in
@@ -37,7 +37,7 @@ class Lines:
         self._part_columns: dict[Shape, Columns] = {}
         self._json_channels: tuple[str, ...] | None = None
 
-    def push(self, text: bytes, batch: Batch) -> None:
+    def push(self, text: bytes, batch: Arrivals) -> None:
         *lines, rest = text.replace(b"\r", b"\n").split(b"\n")
         if lines:
             if self._skipping:
@@ -70,7 +70,7 @@ class Lines:
         self._partial.clear()
         self._skipping = False
 
-    def _read(self, line: bytes, batch: Batch) -> None:
+    def _read(self, line: bytes, batch: Arrivals) -> None:
         if len(line) > MAX_LINE:
             detail = f"A line is longer than {MAX_LINE >> 10} KiB. Check the baud rate."
             batch.rejected.append(Rejected(None, "too large", detail))
@@ -98,7 +98,7 @@ class Lines:
                 self._shape, self._rows, self._candidates = shape, self._candidates, []
                 self._columns = Columns.of(shape, self._rows, self._stream.columns, self._legend)
 
-    def _read_other(self, line: bytes, batch: Batch) -> None:
+    def _read_other(self, line: bytes, batch: Arrivals) -> None:
         if _JSON_START.match(line):
             self._emit(batch)
             try:
@@ -119,7 +119,7 @@ class Lines:
             text = line[:320].decode(errors="replace")
             batch.rejected.append(Rejected(None, "text", f"Not a sample: {text[:80]!a}"))
 
-    def _is_part(self, shape: Shape, batch: Batch) -> bool:
+    def _is_part(self, shape: Shape, batch: Arrivals) -> bool:
         """Whether this line holds only some of a sample's axes."""
         if isinstance(shape, int) or not axes_in(shape):
             return False
@@ -132,7 +132,7 @@ class Lines:
                 self._add_part(known, row, batch)
         return self._parts is not None
 
-    def _add_part(self, shape: Shape, row: list[float], batch: Batch) -> None:
+    def _add_part(self, shape: Shape, row: list[float], batch: Arrivals) -> None:
         self._emit(batch)
         self._forget_candidates(batch)
         if (columns := self._part_columns.get(shape)) is None:
@@ -142,18 +142,18 @@ class Lines:
         if self._parts and (samples := columns.samples([row])):
             self._add(self._parts.push(samples), batch)
 
-    def _forget_candidates(self, batch: Batch) -> None:
+    def _forget_candidates(self, batch: Arrivals) -> None:
         for row in self._candidates:
             detail = f"A line with {len(row)} values is unlike those around it."
             batch.rejected.append(Rejected(None, "text", detail))
         self._candidates = []
 
-    def _emit(self, batch: Batch) -> None:
+    def _emit(self, batch: Arrivals) -> None:
         rows, self._rows = self._rows, []
         if rows and self._columns and (samples := self._columns.samples(rows)):
             self._add([samples], batch, len(samples.values))
 
-    def _add(self, found: list[Samples], batch: Batch, lines: int = 1) -> None:
+    def _add(self, found: list[Samples], batch: Arrivals, lines: int = 1) -> None:
         for samples in found:
             try:
                 batch.samples.append(self._stream.complete(samples))

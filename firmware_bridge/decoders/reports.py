@@ -42,7 +42,7 @@ class Report(msgspec.Struct, kw_only=True):
     device: str | None = None
 
 
-class Request(msgspec.Struct):
+class WeightsRequest(msgspec.Struct):
     """A sensor has `model` as its update `version`, and asks for `size` bytes of a newer one.
 
     `refusal` is why it turned the last one down, or 0. `tag` vouches for `signed`.
@@ -59,14 +59,14 @@ class Request(msgspec.Struct):
     device: str | None = None
 
 
-def decode_report(frame: bytes, device: str | None = None) -> Report | Request:
+def decode_report(frame: bytes, device: str | None = None) -> Report | WeightsRequest:
     """`frame` begins with one of `STARTS`."""
     if frame.startswith(REQUEST):
         if len(frame) != _REQUEST.size + REQUEST_TAG_BYTES:
             raise DecodeError(f"A request for weights has {len(frame)} bytes.")
         _, model, version, layout, offset, size, refusal = _REQUEST.unpack_from(frame)
         signed, tag = frame[: _REQUEST.size], frame[_REQUEST.size :]
-        return Request(model, version, layout, offset, size, refusal, signed, tag, device)
+        return WeightsRequest(model, version, layout, offset, size, refusal, signed, tag, device)
     if len(frame) < _REPORT.size:
         raise DecodeError("The report has no whole header.")
     _, count, flags, signature, model, hop, clock, pause = _REPORT.unpack_from(frame)

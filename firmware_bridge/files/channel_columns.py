@@ -7,7 +7,7 @@ import numpy as np
 from edgeda.core.channels import axis_order, parse_channel, split_axis, triads, unnamed_channels
 from edgeda.core.errors import DataError
 from edgeda.firmware_bridge.files import roles
-from edgeda.firmware_bridge.files.options import Request
+from edgeda.firmware_bridge.files.options import ReadRequest
 from edgeda.firmware_bridge.files.table import Column, Table
 from edgeda.firmware_bridge.stated_units import Units, stated_units
 
@@ -19,7 +19,7 @@ def has_axis(column: Column) -> bool:
 
 
 def choose_channels(
-    table: Table, offered: list[Column], request: Request
+    table: Table, offered: list[Column], request: ReadRequest
 ) -> tuple[list[Column], tuple[str, ...], Units]:
     """Among the `offered` columns of numbers, in the order x, y, z."""
     options = request.options
@@ -62,7 +62,7 @@ def choose_channels(
     )
 
 
-def _sensed(table: Table, columns: list[Column], request: Request) -> list[Column]:
+def _sensed(table: Table, columns: list[Column], request: ReadRequest) -> list[Column]:
     """Beside a sensor's axes, whole numbers in long runs are a label, an id or a status."""
     names = [parse_channel(column.heading)[0] for column in columns]
     if table.headed:

@@ -12,7 +12,7 @@ from edgeda.core.errors import DataError
 from edgeda.firmware_bridge.files import phone, roles, vendors
 from edgeda.firmware_bridge.files.channel_columns import choose_channels, has_axis, no_such_column
 from edgeda.firmware_bridge.files.clock_columns import find_clock, stamps_of
-from edgeda.firmware_bridge.files.options import DAY, ReadOptions, Request
+from edgeda.firmware_bridge.files.options import DAY, ReadOptions, ReadRequest
 from edgeda.firmware_bridge.files.recording import NO_LABEL, Labels, Recording
 from edgeda.firmware_bridge.files.sources import Source
 from edgeda.firmware_bridge.files.table import Column, Table, TimeColumns, check_width
@@ -35,7 +35,7 @@ class _Plan:
 
 
 def to_recordings(
-    source: Source, tables: Iterator[Table], request: Request, sensor: str | None
+    source: Source, tables: Iterator[Table], request: ReadRequest, sensor: str | None
 ) -> Iterator[Recording]:
     """In pieces. Each person in a column of persons gives a recording of their own.
 
@@ -53,7 +53,7 @@ def to_recordings(
         yield from put_in_time(pieces, period, forced=options.rate is not None)
 
 
-def _plan(table: Table, request: Request, sensor: str | None) -> _Plan:
+def _plan(table: Table, request: ReadRequest, sensor: str | None) -> _Plan:
     options, columns = request.options, table.columns
     check_width(table.name, len(columns))
     _check_one_origin(table, options)

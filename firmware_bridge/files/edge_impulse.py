@@ -33,7 +33,7 @@ class _Span(msgspec.Struct, rename="camel"):
     label: str
 
 
-class Labelling(msgspec.Struct):
+class FileLabels(msgspec.Struct):
     """One label for a whole file, labels for spans of its rows, or neither."""
 
     label: str | None = None
@@ -42,7 +42,7 @@ class Labelling(msgspec.Struct):
 
 class _Entry(msgspec.Struct):
     path: str
-    label: Labelling | None = None
+    label: FileLabels | None = None
 
 
 class _LabelFile(msgspec.Struct, rename="camel"):
@@ -76,7 +76,7 @@ def read_sample(source: Source, options: ReadOptions) -> Iterator[Table]:
     yield Table(source.name, columns, rate=found.rate)
 
 
-def read_label_files(sources: list[Source]) -> dict[PurePosixPath, Labelling]:
+def read_label_files(sources: list[Source]) -> dict[PurePosixPath, FileLabels]:
     """What the label files among `sources` say of each path."""
     found = {}
     for source in sources:
@@ -86,13 +86,13 @@ def read_label_files(sources: list[Source]) -> dict[PurePosixPath, Labelling]:
             text = source.read().decode("utf-8-sig")
             listed = msgspec.json.decode(text, type=_LabelFile, strict=False)
         for entry in listed.files:
-            found[source.path.parent / entry.path] = entry.label or Labelling()
+            found[source.path.parent / entry.path] = entry.label or FileLabels()
         for path, spans in listed.structured_labels.items():
-            found[source.path.parent / path] = Labelling(labels=spans)
+            found[source.path.parent / path] = FileLabels(labels=spans)
     return found
 
 
-def labels_around(path: Path) -> dict[PurePosixPath, Labelling]:
+def labels_around(path: Path) -> dict[PurePosixPath, FileLabels]:
     """The same from label files above `path`, which is then a part of an export."""
     path = path.absolute()
     base = path if path.is_dir() else path.parent
@@ -110,7 +110,7 @@ def labels_around(path: Path) -> dict[PurePosixPath, Labelling]:
     }
 
 
-def apply_labelling(recording: Recording, labelling: Labelling) -> Recording:
+def apply_labelling(recording: Recording, labelling: FileLabels) -> Recording:
     if not labelling.labels:
         return recording.labelled(labelling.label or "")
     if any(note.startswith(ROWS_LEFT_OUT) for note in recording.notes):

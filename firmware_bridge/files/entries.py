@@ -9,7 +9,7 @@ from edgeda.core.errors import DataError
 from edgeda.firmware_bridge.files import edge_impulse, formats, intervals, phone, sensor_files
 from edgeda.firmware_bridge.files.intervals import LabelFile, read_label_file
 from edgeda.firmware_bridge.files.labelling import layout_pattern, time_in_name
-from edgeda.firmware_bridge.files.options import ReadOptions, Request
+from edgeda.firmware_bridge.files.options import ReadOptions, ReadRequest
 from edgeda.firmware_bridge.files.sheets import sheets_of
 from edgeda.firmware_bridge.files.sources import Source, list_sources
 
@@ -30,10 +30,10 @@ class Entry:
     domain: str | None = None
     start: float | None = None
     label_file: LabelFile | None = None
-    labelling: edge_impulse.Labelling | None = None
+    labelling: edge_impulse.FileLabels | None = None
 
 
-def find_entries(path: Path, request: Request) -> list[Entry]:
+def find_entries(path: Path, request: ReadRequest) -> list[Entry]:
     """In the order that people number files."""
     options, listed = request.options, list_sources(path)
     sources = [s for file in listed for s in (sheets_of(file) if _is_workbook(file) else [file])]

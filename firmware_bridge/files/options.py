@@ -64,7 +64,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What a reading is for. If it is `labelled`, doubt about the labels is an error.
 
     Columns among the `wanted` channels are kept even if they do not look like a sensor's.

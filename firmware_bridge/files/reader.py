@@ -16,7 +16,7 @@ from edgeda.firmware_bridge.files.columns import to_recordings
 from edgeda.firmware_bridge.files.entries import Entry, find_entries
 from edgeda.firmware_bridge.files.intervals import label_pieces
 from edgeda.firmware_bridge.files.labelling import ClassNames, is_set_aside, labels_in_paths
-from edgeda.firmware_bridge.files.options import ReadOptions, Request
+from edgeda.firmware_bridge.files.options import ReadOptions, ReadRequest
 from edgeda.firmware_bridge.files.recording import Labels, Recording, concatenate
 from edgeda.firmware_bridge.files.sources import Source
 from edgeda.firmware_bridge.joining import sensor_rank
@@ -57,7 +57,7 @@ class Recordings:
         wanted: tuple[str, ...] = (),
     ) -> None:
         self.path = Path(path)
-        self._request = Request(options or ReadOptions(), labelled, wanted)
+        self._request = ReadRequest(options or ReadOptions(), labelled, wanted)
         self.entries = find_entries(self.path, self._request)
         self.class_names = ClassNames(self._request.options)
         self._kept: dict[Entry, list[Recording]] = {}
@@ -154,7 +154,7 @@ def _placed(pieces: Iterator[Recording], entry: Entry) -> Iterator[Recording]:
         notes = []
 
 
-def _read_sensors(sources: list[Source], request: Request) -> Iterator[Recording]:
+def _read_sensors(sources: list[Source], request: ReadRequest) -> Iterator[Recording]:
     """--channels and --units apply to the joined sensors, not to each file."""
     if len(sources) == 1 and not phone.is_watch_file(sources[0]):
         return _read_file(sources[0], request)
@@ -169,7 +169,7 @@ def _read_sensors(sources: list[Source], request: Request) -> Iterator[Recording
     return sensor_files.joined(name, sensors, request)
 
 
-def _read_file(source: Source, request: Request) -> Iterator[Recording]:
+def _read_file(source: Source, request: ReadRequest) -> Iterator[Recording]:
     tables = formats.read_tables(source, request.options)
     return to_recordings(source, tables, request, _sensor(source))
 

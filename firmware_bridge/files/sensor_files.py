@@ -12,7 +12,7 @@ from edgeda.core.channels import sensor_named
 from edgeda.core.errors import DataError
 from edgeda.core.signal import Times
 from edgeda.firmware_bridge.files.channel_columns import choose_channels
-from edgeda.firmware_bridge.files.options import Request
+from edgeda.firmware_bridge.files.options import ReadRequest
 from edgeda.firmware_bridge.files.recording import Recording
 from edgeda.firmware_bridge.files.sources import Source
 from edgeda.firmware_bridge.files.table import Column, Table
@@ -64,7 +64,9 @@ def by_recording(sources: list[Source]) -> list[tuple[PurePosixPath, list[Source
     return found
 
 
-def joined(name: str, sensors: list[Iterator[Recording]], request: Request) -> Iterator[Recording]:
+def joined(
+    name: str, sensors: list[Iterator[Recording]], request: ReadRequest
+) -> Iterator[Recording]:
     """One recording on the accelerometer's clock. --channels and --units apply to it."""
     heads = sorted(((next(s), s) for s in sensors), key=lambda pair: sensor_rank(pair[0].channels))
     by_row = not all(head.rate for head, _ in heads)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import Protocol
 
-from edgeda.firmware_bridge.batch import Batch
+from edgeda.firmware_bridge.batch import Arrivals
 
 _STEADY = 10.0
 
@@ -34,7 +34,7 @@ class Transport(Waitable, Protocol):
     def problem(self) -> str | None:
         """What keeps samples from arriving or results from leaving, for the owner to read."""
 
-    def read(self) -> Batch:
+    def read(self) -> Arrivals:
         """What has arrived. Does not wait, and reconnects when it has to."""
 
     def close(self) -> None: ...

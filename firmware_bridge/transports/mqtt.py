@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from edgeda.core.errors import DecodeError
-from edgeda.firmware_bridge.batch import Batch, Rejected
+from edgeda.firmware_bridge.batch import Arrivals, Rejected
 from edgeda.firmware_bridge.decoders.limits import MAX_NAME
 from edgeda.firmware_bridge.decoders.message import TOO_LARGE, parse_message, sender_of
 from edgeda.firmware_bridge.decoders.parts import DeviceParts
@@ -20,8 +20,8 @@ from edgeda.firmware_bridge.transports.mqtt_link import Message
 from edgeda.firmware_bridge.transports.mqtt_session import KeptSession
 from edgeda.firmware_bridge.transports.topics import (
     DEFAULT_TOPICS,
-    Part,
     TopicPattern,
+    TopicSuffix,
     device_id,
     filters_matching,
     without_overlap,
@@ -42,7 +42,7 @@ class _Route(NamedTuple):
 
     device: str
     fixed: bool
-    part: Part | None
+    part: TopicSuffix | None
 
 
 class MqttTransport:
@@ -95,8 +95,8 @@ class MqttTransport:
     def close(self) -> None:
         self.client.close()
 
-    def read(self) -> Batch:
-        batch, messages = Batch(), self.client.receive()
+    def read(self) -> Arrivals:
+        batch, messages = Arrivals(), self.client.receive()
         for message in messages:
             route = self._routes.get(message.topic) or self._route(message, batch)
             if route is None:
@@ -122,7 +122,7 @@ class MqttTransport:
             log.warning("%s", CLASH)
         return batch
 
-    def _decode(self, payload: bytes, route: _Route, batch: Batch) -> None:
+    def _decode(self, payload: bytes, route: _Route, batch: Arrivals) -> None:
         if payload.startswith(STARTS):
             batch.reports.append(decode_report(payload, route.device))
             return
@@ -136,7 +136,7 @@ class MqttTransport:
             for whole in self._parts.push(samples, part is not None):
                 batch.samples.append(stream.complete(whole))
 
-    def _route(self, message: Message, batch: Batch) -> _Route | None:
+    def _route(self, message: Message, batch: Arrivals) -> _Route | None:
         """None if the topic carries no samples."""
         topic = message.topic
         stray = all(pattern.match(topic) is None for pattern in self._filters)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from edgeda.core.errors import TransportError
 from edgeda.firmware_bridge.transports.base import Outage, log, wait
 from edgeda.firmware_bridge.transports.broker import Broker
-from edgeda.firmware_bridge.transports.mqtt_link import MAX_IN_FLIGHT, Link, Message
+from edgeda.firmware_bridge.transports.mqtt_link import MAX_IN_FLIGHT, Message, MqttLink
 from edgeda.firmware_bridge.transports.mqtt_outbox import Outbox
 from edgeda.firmware_bridge.transports.mqtt_session import KeptSession
 
@@ -51,10 +51,10 @@ class MqttClient:
         self._status_topic = status_topic
         self._outage = Outage(broker.url, longest_pause=2.0)
         self._outbox = Outbox()
-        self._link: Link | None = None
-        self._dialling: Future[Link] | None = None
-        self._outlet: Link | None = None
-        self._outlet_dialling: Future[Link] | None = None
+        self._link: MqttLink | None = None
+        self._dialling: Future[MqttLink] | None = None
+        self._outlet: MqttLink | None = None
+        self._outlet_dialling: Future[MqttLink] | None = None
         self._want_outlet()
         self._outlet_pause = 0.0
         self._takeovers = 0
@@ -205,12 +205,12 @@ class MqttClient:
         self._link = self._outlet = self._dialling = self._outlet_dialling = None
         self.connected = False
 
-    def _dial(self) -> Link | None:
+    def _dial(self) -> MqttLink | None:
         if self._dialling is None:
             if self._outage.time_to_retry() <= 0 and not self._may_have_rival():
                 session = self._session
                 name = session.name if session else f"edgeda-{secrets.token_hex(6)}"
-                link = Link(name, kept=session is not None, mqtt5=False)
+                link = MqttLink(name, kept=session is not None, mqtt5=False)
                 self._dialling = link.dial(self.broker, self._status_topic)
         elif self._dialling.done():
             dialled, self._dialling = self._dialling, None
@@ -229,14 +229,14 @@ class MqttClient:
         young = time.monotonic() - self._outlet.opened < RIVAL_WAIT
         return self._outlet.resumed and young and not self.connections
 
-    def _subscribe(self, link: Link) -> None:
+    def _subscribe(self, link: MqttLink) -> None:
         if self._subscriptions:
             link.subscribe(self._subscriptions)
         if self._session and link.resumed:
             self.unknown_subscriptions |= self._session.filters is None
             self.unsubscribe(self._session.filters or ())
 
-    def _shake_hands(self, link: Link) -> None:
+    def _shake_hands(self, link: MqttLink) -> None:
         if self._subscriptions:
             if link.granted is None:
                 return
@@ -273,7 +273,7 @@ class MqttClient:
                 self._outlet.write()
             elif self._outlet_dialling is None:
                 if now >= self._outlet_due and self._outage.time_to_retry() <= 0:
-                    outlet = Link(session.name.replace("-", "_"), kept=False, mqtt5=True)
+                    outlet = MqttLink(session.name.replace("-", "_"), kept=False, mqtt5=True)
                     self._outlet_dialling = outlet.dial(self.broker)
             elif self._outlet_dialling.done():
                 dialled, self._outlet_dialling = self._outlet_dialling, None
@@ -296,7 +296,7 @@ class MqttClient:
         if self._link is None and self._dialling is None:
             self._count_takeover(outlet, error)
 
-    def _count_takeover(self, link: Link, error: OSError) -> None:
+    def _count_takeover(self, link: MqttLink, error: OSError) -> None:
         """A broker closes a connection, with no reason given, when another takes its name."""
         young = time.monotonic() - link.opened < RIVAL_SECONDS
         taken = young and link.resumed and isinstance(error, ConnectionResetError)
@@ -332,8 +332,8 @@ class MqttClient:
             self._takeovers = 0
 
 
-def _hang_up(dialling: Future[Link] | None) -> None:
-    def close(dialled: Future[Link]) -> None:
+def _hang_up(dialling: Future[MqttLink] | None) -> None:
+    def close(dialled: Future[MqttLink]) -> None:
         if dialled.exception() is None:
             dialled.result().close()
 

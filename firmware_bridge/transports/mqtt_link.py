@@ -32,7 +32,7 @@ class Message(msgspec.Struct, gc=False):
     retained: bool
 
 
-class Link:
+class MqttLink:
     """`read` and `write` never wait, and raise OSError when the link is lost.
 
     What arrives gathers in `messages`, `answers` (a publication's number, and whether the broker
@@ -60,9 +60,9 @@ class Link:
         self._size = self._packets = 0
         self._next_check = 0.0
 
-    def dial(self, broker: Broker, will: str | None = None) -> "Future[Link]":
+    def dial(self, broker: Broker, will: str | None = None) -> "Future[MqttLink]":
         """Names, TCP and TLS can take seconds, so they get a thread until the broker accepts us."""
-        result: Future[Link] = Future()
+        result: Future[MqttLink] = Future()
 
         def work() -> None:
             try:

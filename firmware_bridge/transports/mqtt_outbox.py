@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from edgeda.firmware_bridge.transports.mqtt_link import Link
+from edgeda.firmware_bridge.transports.mqtt_link import MqttLink
 
 RETRY_SECONDS = 5.0
 _HELD_A_TOPIC = 100
@@ -31,7 +31,7 @@ class Outbox:
         self.queued: deque[Publication] = deque()
         self.in_flight: dict[int, Publication] = {}
         self._tickets = itertools.count(1)
-        self._link: Link | None = None
+        self._link: MqttLink | None = None
         self._retry_at = 0.0
 
     def __len__(self) -> int:
@@ -43,7 +43,7 @@ class Outbox:
         self._queue(Publication(ticket, topic, payload, retain))
         return ticket
 
-    def send(self, link: Link) -> None:
+    def send(self, link: MqttLink) -> None:
         if link is not self._link:
             self._link = link
             self.queued.extendleft(reversed(self.in_flight.values()))
@@ -67,7 +67,7 @@ class Outbox:
         while held:
             self._queue(held.popleft())
 
-    def _settle(self, link: Link) -> None:
+    def _settle(self, link: MqttLink) -> None:
         for number, taken in link.answers:
             if (sent := self.in_flight.pop(number, None)) is None:
                 continue

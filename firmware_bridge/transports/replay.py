@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from edgeda.core.errors import DataError, UsageError
-from edgeda.firmware_bridge.batch import Batch
+from edgeda.firmware_bridge.batch import Arrivals
 from edgeda.firmware_bridge.samples import Samples
 
 # A hole in a recording stays in `t`, but is not waited out for longer than this.
@@ -131,8 +131,8 @@ class ReplayTransport:
     def patience(self) -> float:
         return self._began + self._next[0] - time.monotonic() if self._next else 1.0
 
-    def read(self) -> Batch:
-        batch = Batch()
+    def read(self) -> Arrivals:
+        batch = Arrivals()
         while self._next and self.patience() <= 0 and len(batch.samples) < _BATCH:
             _, device, samples = self._next
             batch.samples.append(replace(samples, device=device))

@@ -13,7 +13,7 @@ import serial
 from serial.tools.list_ports import comports
 
 from edgeda.core.errors import TransportError, UsageError
-from edgeda.firmware_bridge.batch import Batch, Rejected
+from edgeda.firmware_bridge.batch import Arrivals, Rejected
 from edgeda.firmware_bridge.decoders.byte_stream import ByteStream
 from edgeda.firmware_bridge.decoders.stream_format import AS_SENT, StreamFormat
 from edgeda.firmware_bridge.transports.base import Outage, log
@@ -128,18 +128,18 @@ class SerialTransport:
             with suppress(OSError):
                 self._port.write(data)
 
-    def read(self) -> Batch:
+    def read(self) -> Arrivals:
         if self._port is None:
             if self._outage.time_to_retry() <= 0:
                 self._open()
-            return Batch()
+            return Arrivals()
         try:
             data = self._port.read(_READ_SIZE)
         except OSError:
             self.close()
             self._outage.failed(f"Lost {self.name}: it was unplugged, or another program has it.")
             self._restart = True
-            return Batch(self._unclocked.release())
+            return Arrivals(self._unclocked.release())
         now = time.monotonic()
         trickle = 0 < len(data) < _TRICKLE_BYTES and now - self._last_data < 1.2 * _DOZE
         self._dozing = trickle or _CANNOT_WAIT
@@ -177,7 +177,7 @@ class SerialTransport:
         self._barren_bytes = 0
         self._outage.ended()
 
-    def _watch_for_noise(self, size: int, batch: Batch) -> None:
+    def _watch_for_noise(self, size: int, batch: Arrivals) -> None:
         """Say once, if a port gives nothing but noise from the start, what is likely wrong."""
         if batch.rejected:
             self._last_refusal = batch.rejected[-1].detail

@@ -17,7 +17,7 @@ _DEVICE = "{device}"
 _USUAL_LEVELS = 7
 
 
-class Part(NamedTuple):
+class TopicSuffix(NamedTuple):
     """What the last `levels` of a topic say of the values in its messages."""
 
     sensor: str
@@ -55,16 +55,16 @@ class TopicPattern:
         match = self._regex.fullmatch("/" + topic)
         return ".".join(match.groups()) if match else None
 
-    def part_in(self, topic: str) -> Part | None:
+    def part_in(self, topic: str) -> TopicSuffix | None:
         """The sensor or axis with which a topic ends, as in `pump/accel/x` or `pump/gyro`."""
         pairs = itertools.zip_longest(topic.split("/"), self._levels)
         *_, above, last = ("", "", *("" if own == _DEVICE else level or "" for level, own in pairs))
         sensor, axis = split_axis(parse_channel(last[:MAX_NAME])[0])
         if axis and not sensor and (named := sensor_in(above[:MAX_NAME])):
-            return Part(named, axis, 2)
+            return TopicSuffix(named, axis, 2)
         if axis and (not sensor or sensor_named(sensor)):
-            return Part(sensor, axis, 1)
-        return Part(named, None, 1) if (named := sensor_in(last[:MAX_NAME])) else None
+            return TopicSuffix(sensor, axis, 1)
+        return TopicSuffix(named, None, 1) if (named := sensor_in(last[:MAX_NAME])) else None
 
 
 def without_overlap(filters: Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ _MOST_ROWS = 1 << 15
 _RPM_SECONDS = 1.0  # for which one speed is taken to hold
 
 
-class History:
+class TimedSamples:
     """Iterating gives `Samples` in order, on one rising clock, at bounded memory.
 
     `burst` counts up at every gap: a hole, another file, or a stored window that does not touch the

@@ -242,7 +242,10 @@ class Control:
             lines = self._versions.read().lines
             own = device and not device.startswith(GROUP_PREFIX) and device in lines
             taught = any(device in v.devices for line in lines.values() for v in line.versions)
-            if not (own or (forget and (taught or history.History(db, device, None, None).parts))):
+            if not (
+                own
+                or (forget and (taught or history.StoredPredictions(db, device, None, None).parts))
+            ):
                 devices.require_device(db, device)
             with database.transaction(db):
                 devices.erase(db, self._folder, device, with_history=forget)

@@ -37,7 +37,7 @@ def label_period(
         newest = [stretch.last for stretch in clock.stretches]
         newest += [float(buffer.stamps[-1]) + buffer.span] if buffer else []
         until = inf if isfinite(last) else max(newest, default=-inf)
-        period = labels.Period(0, label, first, last, stamps, until, given)
+        period = labels.LabelledPeriod(0, label, first, last, stamps, until, given)
         keys = [k for k in buffer.keys if period.covers(clock, k[1], buffer.span)] if buffer else []
         if label is None:
             labels.clear(db, device, period, keys)
@@ -63,7 +63,7 @@ def label_windows(
     with opened(folder) as db, transaction(db):
         given = labels.next_time(db, device)
         for key, name in found:
-            period = labels.Period(0, name, key[1], key[1] + buffer.span, True, inf, given)
+            period = labels.LabelledPeriod(0, name, key[1], key[1] + buffer.span, True, inf, given)
             labels.add(db, device, period, [key], single=True)
         _keep(folder, device, [key for key, _ in found])
     return len(found)

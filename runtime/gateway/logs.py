@@ -27,7 +27,7 @@ class RateLimit(logging.Filter):
         return count < BURST
 
 
-class Lines(logging.Formatter):
+class LineFormatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -47,7 +47,7 @@ class Lines(logging.Formatter):
 def log_to_stderr(as_json: bool = False) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.addFilter(RateLimit())
-    handler.setFormatter(Lines(as_json))
+    handler.setFormatter(LineFormatter(as_json))
     log = logging.getLogger("edgeda")
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)

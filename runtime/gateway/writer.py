@@ -20,7 +20,7 @@ from edgeda.core.errors import EdgedaError
 from edgeda.runtime.gateway.records import Round, Status
 from edgeda.runtime.gateway.serving.calls import Calls
 from edgeda.runtime.gateway.serving.fleet import Fleet
-from edgeda.runtime.gateway.serving.handover import Changes, Handover, Stored, WindowChanges
+from edgeda.runtime.gateway.serving.handover import Changes, Handover, StoredDevice, WindowChanges
 from edgeda.runtime.gateway.serving.loaded_models import load_models
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.store import database, devices, history, labels, logs, trends
@@ -164,7 +164,7 @@ class Writer:
             name = memory.status.id
             memory.baseline = devices.read_baseline(db, name)
             slots = count_slots(self._folder, name, self._signal)
-            stored.append(Stored(memory, labels.read_periods(db, name), slots))
+            stored.append(StoredDevice(memory, labels.read_periods(db, name), slots))
         unsent = database.read_outbox(db)
         self._shift = (database.read_fact(db, "clock") or 0.0) - time.monotonic()
         self._stored_unsent = set(unsent)

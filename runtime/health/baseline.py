@@ -26,7 +26,7 @@ _FITTED_WINDOWS = 8000
 _ARRAYS = ("typical", "limits", "speeds", "envelopes", "rows")
 
 
-class Comparison(NamedTuple):
+class Departure(NamedTuple):
     """One summary against the nearest state, `nearest`. Arrays are (channels, bands + 2), in dB.
 
     `rise` is over the state's typical level, and `allowed` is the rise at which a warning is due.
@@ -119,7 +119,7 @@ class Baseline:
         limits = fitted.typical + wider * (fitted.limits - fitted.typical)
         return replace(fitted, limits=limits, rows=rows[:0])
 
-    def compare(self, summary: np.void) -> Comparison:
+    def compare(self, summary: np.void) -> Departure:
         levels, rpm = summary["levels"].astype(np.float32), float(summary["rpm"])
         index, faster = self._nearest(levels, rpm)
         typical = self.typical[index]
@@ -130,13 +130,13 @@ class Baseline:
 
         overall = _overall(levels)
         if rpm == 0 or overall < self._quietest_running - thresholds.STOPPED_FALL:
-            return Comparison(STOPPED, index, rise, allowed, 0.0)
+            return Departure(STOPPED, index, rise, allowed, 0.0)
         if faster is not None or overall < _overall(typical) - thresholds.NEW_STATE_FALL:
             # Acceleration grows with the square of the speed.
             expected = 40 * np.log10(max(faster or 1.0, 1.0))
             allowed[:, BANDS] = self._moved_limits(index, faster or 0.5) - typical[:, BANDS]
             allowed += thresholds.NEW_STATE_MARGIN + expected
-            return Comparison(NEW_STATE, index, rise, allowed, 0.0)
+            return Departure(NEW_STATE, index, rise, allowed, 0.0)
         pattern = 0.0
         if self.pattern is not None:
             noisier = max(self.windows / int(summary["windows"]), 1.0) ** 0.5
@@ -145,7 +145,7 @@ class Baseline:
                 / noisier
             )
             pattern = (distance - self.pattern.usual) / (1 - self.pattern.usual)
-        return Comparison(f"state {index + 1}", index, rise, allowed, pattern)
+        return Departure(f"state {index + 1}", index, rise, allowed, pattern)
 
     def scores(self, x: Floats) -> Floats:
         """Each window by itself: over 1, it is unlike every state or has a band too high."""

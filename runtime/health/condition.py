@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeda.core.signal import Floats
 from edgeda.runtime.health import causes, thresholds
-from edgeda.runtime.health.baseline import Baseline, Comparison
+from edgeda.runtime.health.baseline import Baseline, Departure
 from edgeda.runtime.health.features import BANDS, KURTOSIS, RMS, analyser_of
 from edgeda.runtime.health.reading import NEW_STATE, STOPPED, Reading
 
@@ -19,9 +19,9 @@ class Condition:
     def __init__(self, baseline: Baseline, orders: Mapping[str, float]) -> None:
         self._baseline, self._orders = baseline, orders
         self._analyser = analyser_of(baseline.signal)
-        self._recent: deque[tuple[np.void, Comparison, float]] = deque(maxlen=thresholds.RECENT)
+        self._recent: deque[tuple[np.void, Departure, float]] = deque(maxlen=thresholds.RECENT)
 
-    def remember(self, summary: np.void) -> Comparison:
+    def remember(self, summary: np.void) -> Departure:
         found = self._baseline.compare(summary)
         if found.state != STOPPED:
             score = max(float((found.rise / found.allowed).max()), found.pattern, 0.0)

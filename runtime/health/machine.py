@@ -15,7 +15,7 @@ from edgeda.runtime.health import thresholds
 from edgeda.runtime.health.baseline import FORMAT, Baseline, check_format, damaged, thinned
 from edgeda.runtime.health.condition import Condition
 from edgeda.runtime.health.features import BANDS, analyser_of
-from edgeda.runtime.health.periods import Period, Periods
+from edgeda.runtime.health.periods import MeasuredPeriod, Periods
 from edgeda.runtime.health.reading import STOPPED, Reading
 from edgeda.runtime.model_folder.manifest import Manifest
 
@@ -203,7 +203,7 @@ class MachineHealth:
             rows = np.concatenate([self.baseline.rows, rows])
         return rows[np.unique(rows["t"], return_index=True)[1]]
 
-    def _read(self, period: Period) -> Reading:
+    def _read(self, period: MeasuredPeriod) -> Reading:
         summary, packed = period.summary[0], period.summary.tobytes()
         t, rpm = float(summary["t"]), float(summary["rpm"])
         healthy = any(start <= t <= end for start, end in self._healthy)

@@ -18,7 +18,7 @@ _FRESH = 0.75
 _HELD_VALUES = 1 << 15
 
 
-class Period(NamedTuple):
+class MeasuredPeriod(NamedTuple):
     summary: NDArray[np.void]
     sums: Sums
 
@@ -40,8 +40,8 @@ class Periods:
         self._rpm: float | None = None
         self._streaming = False
 
-    def push(self, x: Floats, t: Sequence[float], rpm: float | None) -> list[Period]:
-        done: list[Period] = []
+    def push(self, x: Floats, t: Sequence[float], rpm: float | None) -> list[MeasuredPeriod]:
+        done: list[MeasuredPeriod] = []
         span = self._span
         for row, start in enumerate(t):
             if not 0 < start - self._seen < 1.5 * span:
@@ -62,7 +62,7 @@ class Periods:
                 self._measure()
         return done
 
-    def end(self) -> list[Period]:
+    def end(self) -> list[MeasuredPeriod]:
         """A stream's last scrap is dropped, since it is noisier than the periods before it."""
         whole = self._count > (self._a_period // 2 if self._streaming else 0)
         done = [self._close()] if whole else []
@@ -76,8 +76,8 @@ class Periods:
             self._held = []
         return self._sums
 
-    def _close(self) -> Period:
+    def _close(self) -> MeasuredPeriod:
         sums = self._measure()
         self._sums, self._count = None, 0
         summary = self._analyser.summary(sums, self._start, self._rpm, not self._streaming)
-        return Period(summary, sums)
+        return MeasuredPeriod(summary, sums)

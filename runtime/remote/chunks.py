@@ -1,7 +1,8 @@
 """Files as chunks that are named by their SHA-256.
 
-An index lists each file's chunks, and is cut into chunks itself. So a short `Label` vouches for
-every byte, chunks may come twice or in any order, and those that the receiver holds stay at home.
+An index lists each file's chunks, and is cut into chunks itself. So a short `ChunkIndex` vouches
+for every byte, chunks may come twice or in any order, and those that the receiver holds stay at
+home.
 """
 
 import hashlib
@@ -31,7 +32,7 @@ class ChunkError(EdgedaError):
     """Files are too many, too large, or wrongly named."""
 
 
-class Label(msgspec.Struct, frozen=True):
+class ChunkIndex(msgspec.Struct, frozen=True):
     """The size of a chunk, and the chunks of the index."""
 
     chunk: Annotated[int, msgspec.Meta(ge=SMALLEST_CHUNK, le=LARGEST_CHUNK)]
@@ -45,7 +46,7 @@ class ChunkedFiles:
         _check({name: len(content) for name, content in files.items()}, MOST_BYTES)
         self.chunks: dict[bytes, Content] = {}
         index = {name: self._cut(files[name], chunk) for name in sorted(files)}
-        self.label = Label(chunk, self._cut(msgspec.msgpack.encode(index), chunk))
+        self.label = ChunkIndex(chunk, self._cut(msgspec.msgpack.encode(index), chunk))
 
     def _cut(self, content: bytes, size: int) -> tuple[bytes, ...]:
         pieces = [memoryview(content)[at : at + size] for at in range(0, len(content), size)]
@@ -57,7 +58,7 @@ class ChunkedFiles:
 class Assembly:
     """Files as they arrive. Chunks that are in `known` are not asked for."""
 
-    def __init__(self, label: Label, known: Mapping[bytes, Content]) -> None:
+    def __init__(self, label: ChunkIndex, known: Mapping[bytes, Content]) -> None:
         if not 0 < len(label.index) <= _INDEX_BYTES // label.chunk:
             raise ChunkError("The list of files is empty, or too long.")
         self._label, self._known = label, known

@@ -12,7 +12,7 @@ from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
 from edgeda.runtime.gateway.rounds.child import RoundError
 from edgeda.runtime.remote import protocol
-from edgeda.runtime.remote.chunks import Assembly, ChunkedFiles, Files, Label
+from edgeda.runtime.remote.chunks import Assembly, ChunkedFiles, ChunkIndex, Files
 from edgeda.runtime.remote.keys import Identity, Trusted, UntrustedError
 from edgeda.runtime.remote.protocol import Answer, Ask, Bye, Chunk, Cipher, Request, Result, Sealed
 
@@ -127,7 +127,7 @@ class Exchange:
             raise RoundError(f"The worker's result was refused. {error}") from error
         return result
 
-    def _fetch(self, request: Request, label: Label, sent: ChunkedFiles) -> Files:
+    def _fetch(self, request: Request, label: ChunkIndex, sent: ChunkedFiles) -> Files:
         assembly = Assembly(label, sent.chunks)
         while wanted := assembly.missing(self._burst):
             began = time.monotonic()

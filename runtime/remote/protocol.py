@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from edgeda.runtime.gateway.store.model_files import model_files
-from edgeda.runtime.remote.chunks import LARGEST_CHUNK, Digest, Files, Label
+from edgeda.runtime.remote.chunks import LARGEST_CHUNK, ChunkIndex, Digest, Files
 from edgeda.runtime.remote.keys import Identity, Trusted, UntrustedError
 
 FORMAT = 1
@@ -55,7 +55,7 @@ class Request(msgspec.Struct, frozen=True):
 
     domain: Name
     parent: Name
-    upload: Label = msgspec.field(name="parcel")
+    upload: ChunkIndex = msgspec.field(name="parcel")
 
 
 class Result(msgspec.Struct):
@@ -65,7 +65,7 @@ class Result(msgspec.Struct):
     gateway: str
     request: Request
     reason: str
-    model: Label | None
+    model: ChunkIndex | None
 
 
 class Chunk(msgspec.Struct, tag=True):

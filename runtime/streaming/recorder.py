@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edgeda.core.channels import class_name
 from edgeda.core.errors import DataError, UsageError
-from edgeda.firmware_bridge.batch import Batch
+from edgeda.firmware_bridge.batch import Arrivals
 from edgeda.firmware_bridge.transports import Transport, wait
 from edgeda.runtime.streaming.recording_writer import RecordingWriter, log
 
@@ -75,7 +75,7 @@ class Recorder:
             except DataError as error:
                 log.warning("%s", error)
 
-    def _record(self, batch: Batch) -> None:
+    def _record(self, batch: Arrivals) -> None:
         now = time.monotonic()
         for rejected in batch.rejected:
             if rejected.reason not in ("text", "retained"):

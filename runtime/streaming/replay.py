@@ -19,7 +19,7 @@ from edgeda.firmware_bridge.transports.broker import Broker
 from edgeda.firmware_bridge.transports.mqtt_client import MqttClient
 from edgeda.firmware_bridge.transports.replay import Playback
 from edgeda.firmware_bridge.transports.topics import SAMPLES_TOPIC, topic_for
-from edgeda.runtime.data import History
+from edgeda.runtime.data import TimedSamples
 from edgeda.runtime.data.stored import stored_files
 
 __all__ = ["Playback", "Sent", "play_to_mqtt", "play_to_serial", "read_stretches"]
@@ -51,7 +51,7 @@ def read_stretches(path: Path, options: ReadOptions | None = None) -> list[Sampl
 
     They are bursts if most are followed by a pause that is longer than they are.
     """
-    stretches = list(History(path, options))
+    stretches = list(TimedSamples(path, options))
     starts: list[float] = []
     seconds: list[float] = []
     for stretch in stretches:

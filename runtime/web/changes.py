@@ -50,7 +50,7 @@ class Rollback(_Change):
         return f"Rolled back to {gateway.control.rollback(self.device, self.version).name}."
 
 
-class Answer(msgspec.Struct):
+class WindowLabel(msgspec.Struct):
     serial: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
     t: float
     label: str
@@ -58,7 +58,7 @@ class Answer(msgspec.Struct):
 
 class Label(_Change):
     device: Name
-    answers: Annotated[list[Answer], msgspec.Meta(min_length=1, max_length=100)]
+    answers: Annotated[list[WindowLabel], msgspec.Meta(min_length=1, max_length=100)]
 
     def apply(self, gateway: Gateway) -> str:
         labels = {(answer.serial, answer.t): answer.label for answer in self.answers}

@@ -13,7 +13,7 @@ from edgeda.runtime.gateway.store.labels import read_saved
 from edgeda.runtime.gateway.store.opening import opened
 from edgeda.runtime.gateway.store.summary import (
     Bout,
-    Period,
+    PeriodTotals,
     find_zone,
     read_timeline,
     summarise_history,
@@ -55,7 +55,7 @@ class Day(msgspec.Struct):
     start: float
     stop: float
     bouts: list[Bout]
-    totals: Period | None
+    totals: PeriodTotals | None
 
 
 def read_machine(gateway: Gateway, device: DeviceStatus, query: TrendQuery) -> MachinePast:

@@ -12,7 +12,7 @@ from scipy.io import wavfile
 
 from edgeda.core.errors import DataError
 from edgeda.firmware_bridge.files import ReadOptions, Recordings, read_recordings, reader, sources
-from edgeda.runtime.data import History, as_windows, file_windows, load_labeled, load_windows
+from edgeda.runtime.data import TimedSamples, as_windows, file_windows, load_labeled, load_windows
 from edgeda.runtime.data.summary import inspect_data
 from edgeda.runtime.prediction import evaluate, predict, predict_in_batches
 from edgeda.runtime.windows import Windows
@@ -150,7 +150,7 @@ def test_memory_does_not_grow_with_length(tmp_path, monkeypatch, model_folder, f
         lambda: inspect_data(path),
         lambda: sum(len(found.y) for found in predict_in_batches(model_folder, path, hop=128)),
         lambda: evaluate(model_folder, path, hop=128, options=options),
-        lambda: History(path).span(),
+        lambda: TimedSamples(path).span(),
     )
     for job in jobs:
         tracemalloc.start()

@@ -10,7 +10,13 @@ from edgeda.core.errors import DataError, UsageError
 from edgeda.firmware_bridge.files import ReadOptions, read_recordings
 from edgeda.firmware_bridge.files.layout_guess import guess_layout
 from edgeda.project import draft_config
-from edgeda.runtime.data import History, NoLabelsError, load_labeled, load_windows, save_windows
+from edgeda.runtime.data import (
+    NoLabelsError,
+    TimedSamples,
+    load_labeled,
+    load_windows,
+    save_windows,
+)
 from edgeda.runtime.prediction import predict
 from support.file_forms import EPOCH, table, write_files
 from support.signals import labeled_windows, samples
@@ -168,8 +174,8 @@ def test_snapshots_named_by_their_time_are_a_life(tmp_path):
     names = ["2025.12.31.23.50.00", "2026.01.01.00.00.00", "2026.01.01.00.10.00"]
     write_files(tmp_path, dict.fromkeys(names, table(None, ACC[:, :2].T, "\t")) | {"README": "a"})
     with pytest.raises(DataError, match="--rate"):
-        list(History(tmp_path))
-    history = History(tmp_path, ReadOptions(rate=20_000))
+        list(TimedSamples(tmp_path))
+    history = TimedSamples(tmp_path, ReadOptions(rate=20_000))
     assert [(s.t, s.burst) for s in history] == [(EPOCH - 600, 0), (EPOCH, 1), (EPOCH + 600, 2)]
     assert history.span() == pytest.approx((EPOCH - 600, EPOCH + 600.03), abs=1e-3)
     with pytest.raises(NoLabelsError):
@@ -183,7 +189,7 @@ def test_snapshots_with_the_time_of_day_in_columns_pass_midnight(tmp_path):
         files[f"acc_{number:05}.csv"] = table(
             None, [*np.tile(time, (600, 1)).T, micros, *ACC[:, :2].T]
         )
-    found = list(History(write_files(tmp_path, files)))
+    found = list(TimedSamples(write_files(tmp_path, files)))
     assert [(s.rate, s.values.shape) for s in found] == [(25_000, (600, 2))] * 3
     np.testing.assert_allclose(np.diff([s.t for s in found]), 10)
 
@@ -191,13 +197,13 @@ def test_snapshots_with_the_time_of_day_in_columns_pass_midnight(tmp_path):
 def test_a_history_of_stored_bursts_and_of_a_speed_column(tmp_path):
     x = np.stack([ACC[start : start + 128].T for start in (0, 64, 400)])
     np.savez(tmp_path / "a.npz", x=x, t=[0, 1.28, 60], rate=50, rpm=[900, 900, 1200])
-    found = list(History(tmp_path / "a.npz"))
+    found = list(TimedSamples(tmp_path / "a.npz"))
     assert [(s.t, s.burst, s.rpm) for s in found] == [(0, 0, 900), (2.56, 0, 900), (60, 1, 1200)]
     np.testing.assert_array_equal(found[1].values, ACC[128:192])
     write_files(
         tmp_path, {"a.csv": table([*"txyz", "RPM"], [T, *ACC.T, np.repeat([900, 1200], 300)])}
     )
-    found = list(History(tmp_path / "a.csv"))
+    found = list(TimedSamples(tmp_path / "a.csv"))
     assert [(s.burst, s.rpm, len(s.channels)) for s in found] == [(0, 900, 3)] * 6 + [
         (0, 1200, 3)
     ] * 6

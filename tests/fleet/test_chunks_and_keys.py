@@ -6,7 +6,13 @@ import msgspec
 import pytest
 
 from edgeda.runtime.remote import chunks, protocol
-from edgeda.runtime.remote.chunks import SMALLEST_CHUNK, Assembly, ChunkedFiles, ChunkError, Label
+from edgeda.runtime.remote.chunks import (
+    SMALLEST_CHUNK,
+    Assembly,
+    ChunkedFiles,
+    ChunkError,
+    ChunkIndex,
+)
 from edgeda.runtime.remote.keys import Identity, Trusted, UntrustedError
 
 
@@ -29,7 +35,7 @@ def test_files_arrive_whole_in_any_order_among_damaged_chunks(seed):
 
 def receive_index(index, chunk=chunks.LARGEST_CHUNK):
     content = index if isinstance(index, bytes) else msgspec.msgpack.encode(index)
-    Assembly(Label(chunk, (hashlib.sha256(content).digest(),)), {}).add(content)
+    Assembly(ChunkIndex(chunk, (hashlib.sha256(content).digest(),)), {}).add(content)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +54,7 @@ def test_too_much_is_refused_before_it_travels(monkeypatch):
     with pytest.raises(ChunkError, match="cannot be read"):
         receive_index(b"\x91" * 50_000)
     with pytest.raises(ChunkError, match="too long"):
-        Assembly(Label(SMALLEST_CHUNK, (bytes(32),) * 1000), {})
+        Assembly(ChunkIndex(SMALLEST_CHUNK, (bytes(32),) * 1000), {})
     monkeypatch.setattr(chunks, "MOST_BYTES", 100)
     with pytest.raises(ChunkError, match="too much"):
         ChunkedFiles({"a": bytes(101)})

@@ -183,7 +183,7 @@ def test_times_and_sizes_are_read_as_people_type_them():
 
 
 def test_logs_are_limited_and_say_how_much_they_held_back(monkeypatch):
-    limit, lines = logs.RateLimit(), logs.Lines(as_json=True)
+    limit, lines = logs.RateLimit(), logs.LineFormatter(as_json=True)
     records = [logging.makeLogRecord({"msg": "a\nb", "levelname": "INFO"}) for _ in range(101)]
     assert sum(map(limit.filter, records[:100])) == logs.BURST
     monkeypatch.setattr(logs, "PERIOD", 0)

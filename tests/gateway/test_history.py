@@ -12,7 +12,7 @@ import pytest
 
 from edgeda.runtime.gateway.records import Event, Prediction
 from edgeda.runtime.gateway.store import database, history, logs, trends
-from edgeda.runtime.gateway.store.chunks import Chunk
+from edgeda.runtime.gateway.store.chunks import PredictionTable
 from edgeda.runtime.gateway.store.exports import export_history
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.summary import read_timeline, summarise_history
@@ -43,7 +43,7 @@ def keep(db, device, dates, labels):
         for date, label in zip(np.asarray(dates, float).tolist(), labels, strict=True)
     ]
     with db:
-        history.store(db, Chunk.of(said, START).numbered(), inf)
+        history.store(db, PredictionTable.of(said, START).numbered(), inf)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -62,10 +62,10 @@ def test_any_predictions_come_back_exactly_and_in_order(db, seed):
         ]
         said += batch
         with db:
-            history.append(db, [Chunk.of(batch, START).pack()])
+            history.append(db, [PredictionTable.of(batch, START).pack()])
             if rng.integers(2):
                 history.sort_recent(db, 10**9)
-    found = Chunk.joined(list(history.History(db, None, None, None).in_order()))
+    found = PredictionTable.joined(list(history.StoredPredictions(db, None, None, None).in_order()))
     for name in ("device", "label", "model", "flag"):
         assert found.texts(name) == [getattr(each, name) for each in said]
     for name in ("t", "date", "unknown"):
@@ -76,8 +76,10 @@ def test_any_predictions_come_back_exactly_and_in_order(db, seed):
 def test_a_query_reads_only_its_device_and_period(db, folder, tmp_path, monkeypatch):
     for name in ("a", "b"):
         keep(db, name, START + 600 * np.arange(30 * 144), ["normal"] * 30 * 144)
-    read, unpack = [], Chunk.unpack
-    monkeypatch.setattr(Chunk, "unpack", lambda packed: read.append(packed) or unpack(packed))
+    read, unpack = [], PredictionTable.unpack
+    monkeypatch.setattr(
+        PredictionTable, "unpack", lambda packed: read.append(packed) or unpack(packed)
+    )
     period = {"device": "a", "start": START + 10 * DAY, "stop": START + 11 * DAY}
     assert export_history(folder.path, tmp_path / "day.csv", **period) == 144
     assert len(summarise_history(folder.path, zone="UTC", **period).rows) == 1

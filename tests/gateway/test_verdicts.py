@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgeda.firmware_bridge.batch import Batch
+from edgeda.firmware_bridge.batch import Arrivals
 from edgeda.firmware_bridge.samples import Samples
 from edgeda.runtime.gateway.records import Memory
 from edgeda.runtime.gateway.server import Gateway
@@ -204,7 +204,7 @@ class Recording:
 
     def read(self):
         messages, self._messages = self._messages, []
-        return Batch(messages)
+        return Arrivals(messages)
 
     def close(self):
         self.closed = True

@@ -13,7 +13,7 @@ from edgeda.core.errors import UsageError
 from edgeda.firmware_bridge.decoders import StreamFormat, decode_message
 from edgeda.firmware_bridge.files import read_recordings
 from edgeda.firmware_bridge.samples import Samples
-from edgeda.firmware_bridge.transports import Batch
+from edgeda.firmware_bridge.transports import Arrivals
 from edgeda.firmware_bridge.transports.replay import ReplayTransport
 from edgeda.firmware_bridge.transports.serial import SerialTransport
 from edgeda.runtime.data import load_windows, save_windows
@@ -140,7 +140,7 @@ class Script:
     def read(self):
         for samples in self._samples:
             samples.device = "board"
-        return Batch(self._samples)
+        return Arrivals(self._samples)
 
     def fileno(self):
         return None

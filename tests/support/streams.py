@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgeda.firmware_bridge.transports import Batch, wait
+from edgeda.firmware_bridge.transports import Arrivals, wait
 from support.broker import until
 
 
@@ -12,7 +12,7 @@ class Reader:
     def __init__(self, transport):
         self.transport = transport
         self.beside = []  # other readers, which go on while this one is waited for
-        self.got = Batch()
+        self.got = Arrivals()
 
     def until(self, condition):
         def step():

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgeda.core.errors import DataError, UsageError
 from edgeda.firmware_bridge.samples import Samples
-from edgeda.runtime.data import History, ReadOptions
+from edgeda.runtime.data import ReadOptions, TimedSamples
 from edgeda.runtime.gateway.settings import parse_duration
 from edgeda.runtime.health import parse_orders, thresholds
 from edgeda.runtime.model import Model
@@ -70,11 +70,11 @@ def backtest(
             f"The model in {model.folder} is not a machine's, and only machines have a baseline.",
             "Train it with --kind vibration, or leave out --model.",
         )
-    history: History | _Stored
+    history: TimedSamples | _Stored
     if isinstance(data, Windows):
         history = _Stored(data)
     else:
-        history = History(data, options, rate=model.manifest.signal.rate if model else None)
+        history = TimedSamples(data, options, rate=model.manifest.signal.rate if model else None)
     until = _seconds(healthy_until, history.span)
 
     stretches = iter(history)

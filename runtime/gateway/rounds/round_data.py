@@ -21,7 +21,7 @@ POOL_BYTES = 16 * 10**6
 LEAST_SHARE = 16
 
 
-class RoundData(NamedTuple):
+class RoundFiles(NamedTuple):
     """An npz for each argument of `adapt` that has data, the size of the target, and a digest of
     the owner's labels if there are any."""
 
@@ -38,7 +38,7 @@ class _Part(NamedTuple):
 
 def write_round_data(
     state: StateFolder, served: Served, devices: Sequence[str], peers: Sequence[str], folder: Path
-) -> RoundData:
+) -> RoundFiles:
     parts: dict[str, list[_Part]] = {}
     for use, part in _parts(state, served, devices):
         parts.setdefault(use, []).append(part)
@@ -55,7 +55,7 @@ def write_round_data(
             digest = hashlib.sha256(msgspec.msgpack.encode(given)).hexdigest()[:16]
         else:
             _save(files[use], windows)
-    return RoundData(files, sum(len(part.windows) for part in parts.get("target", ())), digest)
+    return RoundFiles(files, sum(len(part.windows) for part in parts.get("target", ())), digest)
 
 
 def _save(path: Path, data: Windows | LabeledWindows) -> None:

@@ -12,8 +12,8 @@ from edgeda.core.signal import Floats, Signal
 from edgeda.runtime.gateway.records import Prediction
 from edgeda.runtime.gateway.serving.device import Device
 from edgeda.runtime.gateway.settings import Settings
-from edgeda.runtime.gateway.store.chunks import Chunk
-from edgeda.runtime.gateway.store.labels import Period
+from edgeda.runtime.gateway.store.chunks import PredictionTable
+from edgeda.runtime.gateway.store.labels import LabelledPeriod
 from edgeda.runtime.gateway.store.logs import StateChange
 from edgeda.runtime.gateway.store.reservoir import labelled_cell, locate, summarise
 from edgeda.runtime.gateway.store.trends import Dated
@@ -181,7 +181,7 @@ class Collector:
             self.urgent.set()
         self.unbuffered["redundant"] += len(offers) - admitted
 
-    def _covering(self, device: Device, stamp: float, wall: float) -> list[Period]:
+    def _covering(self, device: Device, stamp: float, wall: float) -> list[LabelledPeriod]:
         # Most periods are long past on both clocks, which is quick to see.
         periods = (p for p in device.buffer.periods if p.stop > min(stamp, wall))
         return [period for period in periods if period.covers(device.clock, stamp, self._span)]
@@ -190,7 +190,7 @@ class Collector:
         predictions, self._predictions = self._predictions, []
         chunks = self._unwritten.chunks
         if predictions and self._keeps_history and len(chunks) < MAX_CHUNKS:
-            chunks.append(Chunk.of(predictions, wall).pack())
+            chunks.append(PredictionTable.of(predictions, wall).pack())
             self._unwritten_bytes += len(chunks[-1])
 
 

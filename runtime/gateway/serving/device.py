@@ -15,7 +15,7 @@ from edgeda.runtime.gateway.records import OFFLINE, SENSOR_FAULT, DeviceStatus, 
 from edgeda.runtime.gateway.serving.intake import Intake
 from edgeda.runtime.gateway.serving.loaded_models import Served
 from edgeda.runtime.gateway.serving.presence import Presence
-from edgeda.runtime.gateway.serving.schedule import Schedule
+from edgeda.runtime.gateway.serving.schedule import RoundSchedule
 from edgeda.runtime.gateway.settings import Settings
 from edgeda.runtime.gateway.store.device_buffer import DeviceBuffer
 from edgeda.runtime.gateway.store.reservoir import Reservoir
@@ -51,7 +51,7 @@ class Device:
         self.drift = Drift()
         self.published = Published()
         self.buffer = DeviceBuffer()
-        self.schedule = Schedule(now)
+        self.schedule = RoundSchedule(now)
         # Inference keeps these: the count of windows, the latest run of flagged ones, the last
         # one, and why the sensor is at fault.
         self.windows = 0
@@ -161,7 +161,9 @@ class Device:
         self.windows = status.windows
         reservoir = Reservoir.restore(memory.reservoir)
         self.buffer = DeviceBuffer(reservoir, memory.watch, [], status.new_windows)
-        self.schedule = Schedule(memory.since - shift, memory.hold_until - shift, memory.wanted)
+        self.schedule = RoundSchedule(
+            memory.since - shift, memory.hold_until - shift, memory.wanted
+        )
 
     def _resume(self, memory: Memory) -> None:
         status = memory.status

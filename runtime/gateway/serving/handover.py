@@ -12,16 +12,16 @@ from edgeda.runtime.gateway.serving.loaded_models import LoadedModels
 from edgeda.runtime.gateway.serving.publisher import Message
 from edgeda.runtime.gateway.store.device_buffer import DeviceBuffer
 from edgeda.runtime.gateway.store.devices import Progress
-from edgeda.runtime.gateway.store.labels import Period, healthy_ranges
+from edgeda.runtime.gateway.store.labels import LabelledPeriod, healthy_ranges
 from edgeda.runtime.gateway.store.versions import BASE
 from edgeda.runtime.gateway.store.window_files import Row, Shrinking
 
 
-class Stored(NamedTuple):
+class StoredDevice(NamedTuple):
     """A device as the disk has it. `slots` is the number of windows in its file."""
 
     memory: Memory
-    periods: list[Period]
+    periods: list[LabelledPeriod]
     slots: int
 
 
@@ -50,7 +50,7 @@ class Handover:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._collector = fleet, fleet.collector
 
-    def restore(self, stored: list[Stored], unsent: dict[int, Message], shift: float) -> None:
+    def restore(self, stored: list[StoredDevice], unsent: dict[int, Message], shift: float) -> None:
         """Match a database that has just been opened, which may be in mid-service."""
         fleet, collector = self._fleet, self._collector
         collector.settle(time.time())
@@ -113,7 +113,7 @@ class Handover:
         self._save(filter(None, [self._fleet.devices.get(name)]))
 
     def relabel(
-        self, name: str, labels: Mapping[int, str], periods: list[Period], adapt: bool
+        self, name: str, labels: Mapping[int, str], periods: list[LabelledPeriod], adapt: bool
     ) -> list[tuple[float, float]]:
         """Take up the owner's labels, by slot: keep those windows, and perhaps ask for a round.
 

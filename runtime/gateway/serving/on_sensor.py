@@ -12,7 +12,7 @@ from edgeda.core.errors import DecodeError, EdgedaError
 from edgeda.core.signal import Floats
 from edgeda.firmware_bridge.batch import Rejected
 from edgeda.firmware_bridge.decoders.frame import wrap
-from edgeda.firmware_bridge.decoders.reports import Report, Request, unpack_window
+from edgeda.firmware_bridge.decoders.reports import Report, WeightsRequest, unpack_window
 from edgeda.firmware_bridge.transports import Transport
 from edgeda.firmware_bridge.transports.mqtt import MqttTransport
 from edgeda.firmware_bridge.transports.serial import SerialTransport
@@ -76,7 +76,11 @@ class OnSensor:
         self._sensors: WeakKeyDictionary[Device, _Sensor] = WeakKeyDictionary()
 
     def receive(
-        self, messages: Sequence[Report | Request], transport: Transport, now: float, waited: float
+        self,
+        messages: Sequence[Report | WeightsRequest],
+        transport: Transport,
+        now: float,
+        waited: float,
     ) -> None:
         """Take messages, which may have `waited` at the broker for that many seconds."""
         fleet = self._fleet
@@ -85,7 +89,7 @@ class OnSensor:
             if (device := fleet.devices.get(name) or fleet.admit(name, 0, now)) is None:
                 continue
             sensor = self._sensors.setdefault(device, _Sensor())
-            if isinstance(message, Request):
+            if isinstance(message, WeightsRequest):
                 self._answer(device, sensor, message, transport)
                 continue
             if device.presence.hear(None, now, time.time()):
@@ -153,7 +157,7 @@ class OnSensor:
         return name
 
     def _answer(
-        self, device: Device, sensor: _Sensor, request: Request, transport: Transport
+        self, device: Device, sensor: _Sensor, request: WeightsRequest, transport: Transport
     ) -> None:
         model = device.served.model
         if self._key is None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Schedule:
+class RoundSchedule:
     """Times are monotonic. `since` is the last round, and `wanted` the cause of an early one.
 
     A cause stands until its round has ended, so that no crash or pause loses it. `asks` tells

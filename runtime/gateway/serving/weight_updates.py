@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from edgeda.core.errors import EdgedaError, ModelError
-from edgeda.firmware_bridge.decoders.reports import Request, pack_window, unpack_window
+from edgeda.firmware_bridge.decoders.reports import WeightsRequest, pack_window, unpack_window
 from edgeda.firmware_bridge.updates import VECTORS, UpdateKey, pack_vectors, piece
 from edgeda.runtime.model import Model
 from edgeda.runtime.model_folder import manifest as layout
@@ -29,7 +29,7 @@ class UpdateError(EdgedaError):
     """A sensor cannot be given its weights."""
 
 
-def answer(key: UpdateKey, device: str, request: Request, model: Model) -> bytes | None:
+def answer(key: UpdateKey, device: str, request: WeightsRequest, model: Model) -> bytes | None:
     """The piece that was asked for, or None if the sensor is up to date."""
     if not key.vouches_for(device, request):
         raise UpdateError(
@@ -42,7 +42,7 @@ def answer(key: UpdateKey, device: str, request: Request, model: Model) -> bytes
     return piece(update, request.offset, request.size) if request.offset < len(update) else None
 
 
-def refusal(request: Request) -> str | None:
+def refusal(request: WeightsRequest) -> str | None:
     """Why the sensor turned down its last update, if it did."""
     if not request.refusal:
         return None

@@ -33,7 +33,7 @@ _decode = msgspec.msgpack.Decoder(tuple[list[str | None], bytes]).decode
 
 
 @dataclass(frozen=True)
-class Chunk:
+class PredictionTable:
     """`rows` are of type ROW. A `score` is NaN where the model gives none."""
 
     words: list[str | None]
@@ -60,7 +60,7 @@ class Chunk:
         return cls(list(words), rows)
 
     @classmethod
-    def joined(cls, chunks: Sequence["Chunk"]) -> Self:
+    def joined(cls, chunks: Sequence["PredictionTable"]) -> Self:
         words: defaultdict[str | None, int] = defaultdict(count().__next__)
         rows, start = np.empty(sum(len(chunk.rows) for chunk in chunks), ROW), 0
         for chunk in chunks:

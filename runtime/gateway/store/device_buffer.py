@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from edgeda.runtime.gateway.store.labels import Period
+from edgeda.runtime.gateway.store.labels import LabelledPeriod
 from edgeda.runtime.gateway.store.reservoir import Reservoir
 from edgeda.runtime.gateway.store.watch import Watch
 
@@ -18,7 +18,7 @@ class DeviceBuffer:
 
     reservoir: Reservoir = field(default_factory=Reservoir)
     watch: Watch = field(default_factory=Watch)
-    periods: list[Period] = field(default_factory=list)
+    periods: list[LabelledPeriod] = field(default_factory=list)
     new_windows: int = 0
     favoured: set[int] = field(default_factory=set)
     saved_windows: int | None = None

@@ -10,9 +10,9 @@ import numpy as np
 
 from edgeda.core.errors import DataError, UsageError
 from edgeda.core.outputs import staged
-from edgeda.runtime.gateway.store.chunks import CONFIDENCE_STEPS, Chunk
+from edgeda.runtime.gateway.store.chunks import CONFIDENCE_STEPS, PredictionTable
 from edgeda.runtime.gateway.store.folder import StateFolder
-from edgeda.runtime.gateway.store.history import History
+from edgeda.runtime.gateway.store.history import StoredPredictions
 from edgeda.runtime.gateway.store.opening import opened
 
 # The names of the columns, each with its Python type; and some rows, as a list for each column.
@@ -39,7 +39,9 @@ def export_history(
     folder = StateFolder(state)
     folder.ask()
     with opened(folder) as db, staged(out, overwrite) as new:
-        count = write(new, PREDICTIONS, map(_columns, History(db, device, start, stop).in_order()))
+        count = write(
+            new, PREDICTIONS, map(_columns, StoredPredictions(db, device, start, stop).in_order())
+        )
         if not count:
             raise no_predictions()
     return count
@@ -57,7 +59,7 @@ def table_writer(out: Path) -> Callable[[Path, Heading, Iterable[Columns]], int]
     return write
 
 
-def _columns(chunk: Chunk) -> Columns:
+def _columns(chunk: PredictionTable) -> Columns:
     rows = chunk.rows
     scores = rows["score"].astype(float).round(4)
     return [

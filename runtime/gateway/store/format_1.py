@@ -14,7 +14,7 @@ from edgeda.core.signal import Signal
 from edgeda.runtime.gateway.device_clock import DeviceClock
 from edgeda.runtime.gateway.records import TRAILER, Event, Memory, Prediction
 from edgeda.runtime.gateway.store import database, history, labels, logs, trends, window_files
-from edgeda.runtime.gateway.store.chunks import Chunk
+from edgeda.runtime.gateway.store.chunks import PredictionTable
 from edgeda.runtime.gateway.store.folder import StateFolder
 from edgeda.runtime.gateway.store.reservoir import summarise
 from edgeda.runtime.gateway.store.versions import Versions
@@ -112,10 +112,10 @@ def _move_labels(
     for start, stop, label in db.execute(query, (device,)).fetchall():
         inside = [key for key in labelled if start - 1e-3 <= key[1] <= stop - span + 1e-3]
         keys = [key for key in inside if labelled[key] == label]
-        labels.add(db, device, labels.Period(0, label, start, stop, False, inf, now), keys)
+        labels.add(db, device, labels.LabelledPeriod(0, label, start, stop, False, inf, now), keys)
         listed = (listed - {*inside}) | {*keys}
     for key in sorted(labelled.keys() - listed):
-        period = labels.Period(0, labelled[key], key[1], key[1] + span, True, inf, now)
+        period = labels.LabelledPeriod(0, labelled[key], key[1], key[1] + span, True, inf, now)
         labels.add(db, device, period, [key], single=True)
 
 
@@ -137,16 +137,16 @@ def _learn_baseline(
 
 def _move_history(db: sqlite3.Connection) -> None:
     decode = msgspec.msgpack.Decoder(tuple[float, list[Prediction]]).decode
-    batch: list[Chunk] = []
+    batch: list[PredictionTable] = []
     count = 0
     for (packed,) in db.execute("SELECT chunk FROM old_history ORDER BY position"):
         wall, predictions = decode(zlib.decompress(packed))
-        batch.append(Chunk.of(predictions, wall))
+        batch.append(PredictionTable.of(predictions, wall))
         count += len(predictions)
         if count > BATCH_PREDICTIONS or len(batch) > 1000:
-            history.store(db, Chunk.joined(batch).numbered(), inf)
+            history.store(db, PredictionTable.joined(batch).numbered(), inf)
             batch, count = [], 0
-    history.store(db, Chunk.joined(batch).numbered(), inf)
+    history.store(db, PredictionTable.joined(batch).numbered(), inf)
 
 
 def _compact(db: sqlite3.Connection) -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeda.runtime.gateway.records import EPOCH
-from edgeda.runtime.gateway.store.chunks import Chunk
+from edgeda.runtime.gateway.store.chunks import PredictionTable
 from edgeda.runtime.gateway.store.database import insert, transaction, trusting_nothing
 
 # What a chunk's row and its place in the index take.
@@ -34,7 +34,7 @@ def sort_recent(db: sqlite3.Connection, cap: int) -> None:
     db.execute("DELETE FROM recent")
 
 
-def store(db: sqlite3.Connection, chunk: Chunk, cap: float) -> None:
+def store(db: sqlite3.Connection, chunk: PredictionTable, cap: float) -> None:
     """A chunk's key is the count of bytes written up to its end, so trimming needs no sums."""
     (batch,) = db.execute("SELECT coalesce(max(position), 0) FROM history").fetchone()
     position, rows = batch, []
@@ -54,17 +54,17 @@ def erase(db: sqlite3.Connection, device: str) -> None:
         append(db, [recent.only(~recent.having("device", device)).pack()])
 
 
-class Part(NamedTuple):
+class DeviceSpan(NamedTuple):
     """One device's predictions from `first` to `last`. `source` is their chunk, or its key."""
 
     batch: float
     device: str
     first: float
     last: float
-    source: Chunk | int
+    source: PredictionTable | int
 
 
-class History:
+class StoredPredictions:
     """The predictions of a period, as they stand now. Only that period's chunks are ever read.
 
     Bounds that are no dates are compared with `t`. No read lasts long, so the gateway's journal
@@ -85,40 +85,42 @@ class History:
         with transaction(db, writing=False), trusting_nothing():
             names = _devices(db) if device is None else [device]
             self.parts = [
-                Part(*row) for name in names for row in db.execute(query, (name, first, last))
+                DeviceSpan(*row) for name in names for row in db.execute(query, (name, first, last))
             ]
             recent = _recent(db)
         if device is not None:
             recent = recent.only(recent.having("device", device))
         self.parts += [
-            Part(inf, name, early, late, chunk)
+            DeviceSpan(inf, name, early, late, chunk)
             for name, early, late, chunk in _by_device_and_day(recent)
             if late >= first and early < last
         ]
 
-    def read(self, parts: Sequence[Part]) -> Chunk:
+    def read(self, parts: Sequence[DeviceSpan]) -> PredictionTable:
         """The period's predictions among `parts`."""
-        chunk = Chunk.joined([found for part in parts if (found := self._load(part.source))])
+        chunk = PredictionTable.joined(
+            [found for part in parts if (found := self._load(part.source))]
+        )
         rows, start, stop = chunk.rows, self._start, self._stop
         inside = rows["date" if start > EPOCH else "t"] >= start
         inside &= rows["date" if stop > EPOCH else "t"] < stop
-        return Chunk(chunk.words, rows[inside])
+        return PredictionTable(chunk.words, rows[inside])
 
-    def in_order(self) -> Iterator[Chunk]:
+    def in_order(self) -> Iterator[PredictionTable]:
         """All of them, in the order that they were made."""
         for _, parts in groupby(sorted(self.parts, key=_batch), _batch):
             chunk = self.read(list(parts))
-            yield Chunk(chunk.words, chunk.rows[chunk.rows["number"].argsort()])
+            yield PredictionTable(chunk.words, chunk.rows[chunk.rows["number"].argsort()])
 
-    def _load(self, source: Chunk | int) -> Chunk | None:
-        if isinstance(source, Chunk):
+    def _load(self, source: PredictionTable | int) -> PredictionTable | None:
+        if isinstance(source, PredictionTable):
             return source
         row = self._db.execute("SELECT chunk FROM history WHERE position = ?", (source,)).fetchone()
         with trusting_nothing():
-            return Chunk.unpack(row[0]) if row else None
+            return PredictionTable.unpack(row[0]) if row else None
 
 
-def _batch(part: Part) -> float:
+def _batch(part: DeviceSpan) -> float:
     return part.batch
 
 
@@ -130,12 +132,14 @@ def _devices(db: sqlite3.Connection) -> list[str]:
     return names[1:]
 
 
-def _recent(db: sqlite3.Connection) -> Chunk:
+def _recent(db: sqlite3.Connection) -> PredictionTable:
     rows = db.execute("SELECT chunk FROM recent ORDER BY rowid").fetchall()
-    return Chunk.joined([Chunk.unpack(packed) for (packed,) in rows]).numbered()
+    return PredictionTable.joined([PredictionTable.unpack(packed) for (packed,) in rows]).numbered()
 
 
-def _by_device_and_day(chunk: Chunk) -> Iterator[tuple[str, float, float, Chunk]]:
+def _by_device_and_day(
+    chunk: PredictionTable,
+) -> Iterator[tuple[str, float, float, PredictionTable]]:
     """Each with its device, and its first and last date."""
     keys = (chunk.rows["date"] // DAY).astype(np.int64) << 32 | chunk.rows["device"]
     order = keys.argsort(kind="stable")

@@ -19,7 +19,7 @@ Key = tuple[int, float]
 MAX_PERIODS = 200
 
 
-class Period(msgspec.Struct, frozen=True, array_like=True):
+class LabelledPeriod(msgspec.Struct, frozen=True, array_like=True):
     """Its bounds are on the device's clock if `stamps`, and else on the gateway's.
 
     One with an open end ends at the stamp `until`, the latest as it was `given`.
@@ -58,7 +58,7 @@ class SavedLabel(msgspec.Struct):
 def add(
     db: sqlite3.Connection,
     device: str,
-    period: Period,
+    period: LabelledPeriod,
     windows: Iterable[Key],
     single: bool = False,
 ) -> None:
@@ -81,7 +81,9 @@ def remove(db: sqlite3.Connection, device: str, number: int) -> bool:
     return bool(found)
 
 
-def clear(db: sqlite3.Connection, device: str, cleared: Period, windows: Sequence[Key]) -> None:
+def clear(
+    db: sqlite3.Connection, device: str, cleared: LabelledPeriod, windows: Sequence[Key]
+) -> None:
     """Take every label off `windows`, and cut the period out of those that overlap it."""
     db.executemany(
         "DELETE FROM labelled WHERE id IN (SELECT id FROM labels WHERE device = ?) "
@@ -107,14 +109,16 @@ def clear(db: sqlite3.Connection, device: str, cleared: Period, windows: Sequenc
 
 
 @trusting_nothing()
-def read_periods(db: sqlite3.Connection, device: str, limit: int = MAX_PERIODS) -> list[Period]:
+def read_periods(
+    db: sqlite3.Connection, device: str, limit: int = MAX_PERIODS
+) -> list[LabelledPeriod]:
     """The latest, oldest first."""
     query = (
         "SELECT id, label, start, stop, stamps, until, given FROM labels "
         "WHERE device = ? AND serial IS NULL ORDER BY given DESC, id DESC LIMIT ?"
     )
     rows = db.execute(query, (device, limit)).fetchall()[::-1]
-    return msgspec.convert(rows, list[Period], strict=False)
+    return msgspec.convert(rows, list[LabelledPeriod], strict=False)
 
 
 def read_labelled(db: sqlite3.Connection, device: str) -> dict[Key, str]:
@@ -137,7 +141,7 @@ def read_saved(db: sqlite3.Connection, device: str) -> list[SavedLabel]:
 
 
 def healthy_ranges(
-    periods: Iterable[Period], clock: DeviceClock, normal: str | None
+    periods: Iterable[LabelledPeriod], clock: DeviceClock, normal: str | None
 ) -> list[tuple[float, float]]:
     """The stamps whose latest label is `normal`."""
     healthy: list[tuple[float, float]] = []

@@ -16,10 +16,10 @@ from edgeda.core.outputs import staged
 from edgeda.core.signal import Indices, Times
 from edgeda.runtime.gateway.records import EPOCH, STOPPED
 from edgeda.runtime.gateway.store import logs
-from edgeda.runtime.gateway.store.chunks import LATEST_DATE, Chunk
+from edgeda.runtime.gateway.store.chunks import LATEST_DATE, PredictionTable
 from edgeda.runtime.gateway.store.exports import no_predictions, table_writer
 from edgeda.runtime.gateway.store.folder import StateFolder
-from edgeda.runtime.gateway.store.history import DAY, History, Part
+from edgeda.runtime.gateway.store.history import DAY, DeviceSpan, StoredPredictions
 from edgeda.runtime.gateway.store.opening import opened
 from edgeda.runtime.gateway.store.versions import Versions
 
@@ -38,7 +38,7 @@ class Bout(msgspec.Struct, gc=False):
     label: str
 
 
-class Period(msgspec.Struct):
+class PeriodTotals(msgspec.Struct):
     """One device's hour, day or week. A bout counts where it begins, and `events` are its alarms.
 
     Wear time is when it gave a live signal. Gaps are the rest, between its first and last window
@@ -57,15 +57,15 @@ class Period(msgspec.Struct):
     gaps: int
 
 
-class Summary(msgspec.Struct):
+class HistorySummary(msgspec.Struct):
     zone: str
-    rows: list[Period]
+    rows: list[PeriodTotals]
 
 
 def read_timeline(folder: StateFolder, device: str, start: float, stop: float) -> list[Bout]:
     """A device's smoothed activities in a period. What lies between two of them is a gap."""
     with opened(folder) as db:
-        history = History(db, device, start, stop)
+        history = StoredPredictions(db, device, start, stop)
         return _bouts(history.read(history.parts), _window_seconds(folder))
 
 
@@ -76,7 +76,7 @@ def summarise_history(
     stop: float | None = None,
     by: str = "day",
     zone: str | None = None,
-) -> Summary:
+) -> HistorySummary:
     """A row for each device and each `by` in which it has predictions.
 
     Args:
@@ -100,7 +100,7 @@ def summarise_history(
     calendar, folder = _Calendar(by, find_zone(zone)), StateFolder(Path(state))
     folder.ask()
     with opened(folder) as db:
-        history, window = History(db, device, start, stop), _window_seconds(folder)
+        history, window = StoredPredictions(db, device, start, stop), _window_seconds(folder)
         parts, events = defaultdict(list), defaultdict[tuple[str, float], Counter[str]](Counter)
         for part in history.parts:
             parts[part.device].append(part)
@@ -112,10 +112,10 @@ def summarise_history(
             for row in own:
                 row.events = dict(events[name, row.start])
             rows += own
-    return Summary(zone or f"local time ({'/'.join(dict.fromkeys(time.tzname))})", rows)
+    return HistorySummary(zone or f"local time ({'/'.join(dict.fromkeys(time.tzname))})", rows)
 
 
-def write_summary(summary: Summary, out: Path, overwrite: bool = False) -> None:
+def write_summary(summary: HistorySummary, out: Path, overwrite: bool = False) -> None:
     """As CSV or Parquet, by `out`'s suffix."""
     write, rows = table_writer(out), summary.rows
     if not rows:
@@ -162,7 +162,9 @@ def _window_seconds(folder: StateFolder) -> float:
     return signal.window / signal.rate if signal else 0.0
 
 
-def _all_bouts(history: History, parts: Sequence[Part], window: float) -> Iterator[Bout]:
+def _all_bouts(
+    history: StoredPredictions, parts: Sequence[DeviceSpan], window: float
+) -> Iterator[Bout]:
     """One day of predictions is in memory at a time."""
     days = defaultdict(list)
     for part in parts:
@@ -182,9 +184,9 @@ def _all_bouts(history: History, parts: Sequence[Part], window: float) -> Iterat
         yield last
 
 
-def _bouts(chunk: Chunk, window: float) -> list[Bout]:
+def _bouts(chunk: PredictionTable, window: float) -> list[Bout]:
     """A window stands for the time until the next one. A frozen sensor's are left out."""
-    chunk = Chunk(chunk.words, chunk.rows[~chunk.having("flag", "frozen")])
+    chunk = PredictionTable(chunk.words, chunk.rows[~chunk.having("flag", "frozen")])
     if not len(chunk.rows):
         return []
     stopped = chunk.having("flag", STOPPED)
@@ -215,8 +217,8 @@ def _smoothed(guesses: Indices, weights: Times, dates: Times, reach: float) -> I
     return best
 
 
-def _tally(device: str, bouts: Iterator[Bout], calendar: _Calendar) -> list[Period]:
-    rows: list[Period] = []
+def _tally(device: str, bouts: Iterator[Bout], calendar: _Calendar) -> list[PeriodTotals]:
+    rows: list[PeriodTotals] = []
     heard = None
     for bout in bouts:
         start = bout.start
@@ -226,7 +228,9 @@ def _tally(device: str, bouts: Iterator[Bout], calendar: _Calendar) -> list[Peri
                 if rows and heard is not None:
                     _add_gap(rows[-1], heard, rows[-1].stop)
                     heard = first
-                rows.append(Period(device, calendar.spell(first), first, last, {}, {}, {}, 0, 0, 0))
+                rows.append(
+                    PeriodTotals(device, calendar.spell(first), first, last, {}, {}, {}, 0, 0, 0)
+                )
             row = rows[-1]
             _add_gap(row, start if heard is None else heard, start)
             heard = min(bout.stop, row.stop)
@@ -240,7 +244,7 @@ def _tally(device: str, bouts: Iterator[Bout], calendar: _Calendar) -> list[Peri
     return rows
 
 
-def _add_gap(row: Period, start: float, stop: float) -> None:
+def _add_gap(row: PeriodTotals, start: float, stop: float) -> None:
     if stop > start:
         row.gap_minutes += (stop - start) / 60
         row.gaps += 1
