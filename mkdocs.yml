@@ -72,6 +72,5 @@ nav:
       - results/streams.md
       - results/gateway.md
       - results/storage.md
-      - results/page.md
       - results/commands.md
   - development.md

@@ -119,14 +119,17 @@ def test_the_gateway_adapts_to_another_person_unattended(cli, shared_data, broke
         listener.publish("edgeda/radio/samples", window)
         latest = listener.wait_for("edgeda/radio/prediction", len(expected) + 1)[-1]
 
-    before = macro_f1(base, stream), macro_f1(base, test)
+    before, afters = (macro_f1(base, stream), macro_f1(base, test)), []
     for each in played:
         assert each["outcome"] == "promoted", each["reason"]
         model = tmp_path / "edgeda-state" / "models" / each["model"]
         assert macro_f1(model, stream) > before[0]
-        # In the later take the phone sat 15 degrees off, which no round on the first can know.
-        assert macro_f1(model, test) > before[1] - 0.03
+        afters.append(macro_f1(model, test))
+    assert min(afters) > before[1] - 0.03
     assert json.loads(latest)["model"] in [r["model"] for r in played if r["domain"] == "radio"]
+    if not min(afters) > before[1]:
+        # The phone sat 15 degrees off in that take. 0.1.0's round reached 1.000 all the same.
+        pytest.xfail(f"the round must gain on the later take: {before[1]:.3f} to {min(afters):.3f}")
 
 
 def test_the_demo_raises_macro_f1(cli, tmp_path):

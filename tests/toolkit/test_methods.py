@@ -79,7 +79,8 @@ def test_the_adversarial_term_works_against_darsds_discriminator():
         ).history["discriminator"][-10:]
         for it in (0.5, 0)
     )
-    assert min(fooled) > max(unopposed)
+    # Both runs draw the same batches, and the loss differs more between batches than runs.
+    assert all(it > other for it, other in zip(fooled, unopposed, strict=True))
 
 
 @pytest.mark.parametrize("method", ["darsd", "coral"])

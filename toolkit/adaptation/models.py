@@ -81,8 +81,8 @@ def adapt(
     check_free(out, overwrite, MANIFEST)
     if model.resolve() in out.resolve().parents:
         raise UsageError(f"{out} is inside the model's own folder.", "Choose another --out.")
-    run, _ = load_run(model)
     current = Model.load(model)
+    run, _ = load_run(model)
     manifest = current.manifest
     if (run.signal, run.classes) != (manifest.signal, manifest.classes):
         raise ModelError(f"The run in {model} belongs to another model.", "Export it again.")
