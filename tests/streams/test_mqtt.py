@@ -177,7 +177,7 @@ def test_a_broker_whose_ping_waits_behind_a_backlog_is_not_given_up(connect):
 
 
 def test_a_crash_while_connecting_reaches_the_caller(broker, connect, monkeypatch):
-    monkeypatch.setattr(mqtt_client.Link, "_open", None)
+    monkeypatch.setattr(mqtt_client.MqttLink, "_open", None)
     with pytest.raises(TypeError):
         connect(broker.url).until_connected()
 
