@@ -72,5 +72,6 @@ nav:
       - results/streams.md
       - results/gateway.md
       - results/storage.md
+      - results/page.md
       - results/commands.md
   - development.md
