@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgeda.cli.predicting import ModelFolder
-from edgeda.cli.reading import reads_data
+from edgeda.cli.reading import Target, Via, reads_data
 from edgeda.cli.tables import table
 
 if TYPE_CHECKING:
@@ -17,13 +17,8 @@ if TYPE_CHECKING:
 def adapt(
     model: ModelFolder,
     out: Annotated[Path, typer.Option(help="Gets the model to use: the new one, or a copy.")],
-    target: Annotated[
-        Path | None, typer.Option(help="Data to adapt to. Its labels are never read.")
-    ] = None,
-    via: Annotated[
-        list[Path] | None,
-        typer.Option(help="Repeatable: unlabeled data between source and target, in order."),
-    ] = None,
+    target: Target = None,
+    via: Via = None,
     labels: Annotated[
         Path | None, typer.Option(help="Labelled data from the target; three windows are enough.")
     ] = None,

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,6 +16,11 @@ from edgeda.cli.flag_groups import Command, flag_group, split_commas
 if TYPE_CHECKING:
     from edgeda.firmware_bridge.files import ReadOptions
 
+Target = Annotated[Path | None, typer.Option(help="Data to adapt to. Its labels are never read.")]
+Via = Annotated[
+    list[Path] | None,
+    typer.Option(help="Repeatable: unlabeled data between source and target, in order."),
+]
 Units = Annotated[
     list[str] | None,
     typer.Option(

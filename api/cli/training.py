@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgeda.cli.reading import reads_data
+from edgeda.cli.reading import Target, Via, reads_data
 
 if TYPE_CHECKING:
     from edgeda.runtime.data import ReadOptions
@@ -19,13 +19,8 @@ _OWN = "[default: the method's own]"
 @reads_data
 def train(
     source: Annotated[Path, typer.Argument(help="A recording, a folder of them, or an npz.")],
-    target: Annotated[
-        Path | None, typer.Option(help="Data to adapt to. Its labels are never read.")
-    ] = None,
-    via: Annotated[
-        list[Path] | None,
-        typer.Option(help="Repeatable: unlabeled data between source and target, in order."),
-    ] = None,
+    target: Target = None,
+    via: Via = None,
     method: Annotated[
         str,
         typer.Option(
